@@ -1,1 +1,28 @@
+//! Turns machine-learning profiler traces into Parquet tables and JSON views.
+//!
+//! The product is the `tracemill` command and the files that it writes. The library lets a Rust program run that
+//! command in its own process:
+//!
+//! ```no_run
+//! let code = tracemill::run(["tracemill", "convert", "traces", "-o", "lake"]);
+//! assert_eq!(code, std::process::ExitCode::SUCCESS);
+//! ```
+#![allow(dead_code, unused_imports)]
 
+mod analysis;
+mod batch;
+mod cli;
+mod formats;
+mod lake;
+mod link;
+mod query;
+mod schema;
+mod tables;
+mod trace;
+mod views;
+mod web;
+
+#[cfg(test)]
+mod testing;
+
+pub use cli::run;

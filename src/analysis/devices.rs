@@ -1,0 +1,246 @@
+//! How busy each device is: over the window of the complete steps, step by step, and in buckets of time.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use crate::schema::{Text, table};
+use crate::trace::{Intervals, Kernel, KernelKind, Nanos, Span, Trace, share};
+
+table! {
+    /// One row per device that did work. The window reaches from the first complete step's start to the last one's end.
+    Summary "devices" DeviceRow {
+        /// The device's number.
+        device: Option<i64>,
+        /// Its product name.
+        name: Option<Text>,
+        /// Its memory.
+        memory_bytes: Option<i64>,
+        /// Major and minor, as in `8.0`.
+        compute_capability: Option<Text>,
+        /// Its multiprocessors.
+        sm_count: Option<i64>,
+        /// Its kernels, without copies and memsets.
+        kernel_count: i64,
+        /// `busy_ns` over `window_ns`.
+        utilization: Option<f64>,
+        /// The running kernels' blocks per multiprocessor, capped at 1 and averaged over the window.
+        sm_efficiency: Option<f64>,
+        /// The kernels' estimated occupancy, weighted by their time in the window.
+        occupancy_pct: Option<f64>,
+        /// `tensor_core_ns` over `kernel_ns`.
+        tensor_core_ratio: Option<f64>,
+        /// The length of the window.
+        window_ns: i64,
+        /// The time in the window during which a kernel runs.
+        busy_ns: i64,
+        /// The summed durations of all its kernels.
+        kernel_ns: i64,
+        /// The part of `kernel_ns` in kernels that use Tensor Cores.
+        tensor_core_ns: i64,
+        /// The kernel time that `occupancy_pct` is the mean of.
+        occupancy_weight_ns: i64,
+    }
+}
+
+table! {
+    /// One row per step and device. Compute, the two exposed parts and idle add up to `duration_ns`.
+    Summary "device_steps" DeviceStepRow {
+        /// The step's number.
+        step: i64,
+        /// Whether the step is complete.
+        complete: bool,
+        /// The device's number.
+        device: Option<i64>,
+        /// The step's length.
+        duration_ns: i64,
+        /// A kernel other than communication runs.
+        compute_ns: i64,
+        /// A communication kernel runs, and no compute.
+        exposed_communication_ns: i64,
+        /// A copy or memset runs, and no kernel.
+        exposed_copy_ns: i64,
+        /// Nothing runs.
+        idle_ns: i64,
+        /// A communication kernel runs, hidden or not.
+        communication_ns: i64,
+    }
+}
+
+table! {
+    /// One row per device and bucket of time. A bucket is the smallest power of ten microseconds that gives at most 100.
+    Summary "gpu_buckets" BucketRow {
+        /// The device's number.
+        device: Option<i64>,
+        /// The bucket's start.
+        start_ns: i64,
+        /// Its length. The last bucket takes the remainder too.
+        duration_ns: i64,
+        /// `busy_ns` over `duration_ns`.
+        utilization: f64,
+        /// The time during which a kernel runs.
+        busy_ns: i64,
+    }
+}
+
+#[derive(Default)]
+pub struct DeviceTables {
+    pub devices: Vec<DeviceRow>,
+    pub steps: Vec<DeviceStepRow>,
+    pub buckets: Vec<BucketRow>,
+}
+
+/// The device work of each device, in order of start.
+pub fn work_by_device(trace: &Trace) -> BTreeMap<Option<i64>, Vec<&Kernel>> {
+    let mut devices: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for run in trace.kernels.chunk_by(|a, b| trace.device_of(a) == trace.device_of(b)) {
+        devices.entry(trace.device_of(&run[0])).or_default().extend(run);
+    }
+    devices
+}
+
+pub fn rows(trace: &Trace) -> DeviceTables {
+    let mut tables = DeviceTables::default();
+    let buckets = buckets(trace);
+    for (device, work) in work_by_device(trace) {
+        let active = |wanted: fn(&Kernel) -> bool| -> Intervals {
+            let spans = work.iter().filter(|kernel| wanted(kernel)).map(|kernel| kernel.span);
+            spans.filter(|&span| trace.is_clocked(span)).collect()
+        };
+        let compute = active(|kernel| kernel.kind == KernelKind::Kernel && !kernel.is_communication);
+        let communication = active(|kernel| kernel.is_communication);
+        let busy = active(|kernel| kernel.kind == KernelKind::Kernel);
+        let anything = active(|_| true);
+
+        tables.steps.extend(trace.steps.iter().map(|step| {
+            let [compute_ns, busy_ns, any_ns] = [&compute, &busy, &anything].map(|set| set.time_within(step.span));
+            DeviceStepRow {
+                step: step.number,
+                complete: step.complete,
+                device,
+                duration_ns: step.span.duration(),
+                compute_ns,
+                exposed_communication_ns: busy_ns - compute_ns,
+                exposed_copy_ns: any_ns - busy_ns,
+                idle_ns: step.span.duration() - any_ns,
+                communication_ns: communication.time_within(step.span),
+            }
+        }));
+        let kernels: Vec<_> = work.into_iter().filter(|kernel| kernel.kind == KernelKind::Kernel).collect();
+        if !kernels.is_empty() {
+            tables.buckets.extend(buckets.iter().map(|&bucket| {
+                let (busy_ns, duration_ns) = (busy.time_within(bucket), bucket.duration());
+                let utilization = share(busy_ns, duration_ns).unwrap_or(0.0);
+                BucketRow { device, start_ns: bucket.start, duration_ns, utilization, busy_ns }
+            }));
+        }
+        tables.devices.push(device_row(trace, device, &kernels, &busy));
+    }
+    tables
+}
+
+fn device_row(trace: &Trace, device: Option<i64>, kernels: &[&Kernel], busy: &Intervals) -> DeviceRow {
+    let properties = trace.header.device(device).cloned().unwrap_or_default();
+    let window = trace.window().unwrap_or_default();
+    let (mut kernel_ns, mut tensor_core_ns) = (0, 0);
+    let mut occupancy = WeightedMean::default();
+    for kernel in kernels {
+        kernel_ns += kernel.span.duration();
+        if kernel.uses_tensor_cores == Some(true) {
+            tensor_core_ns += kernel.span.duration();
+        }
+        occupancy.add(trace.kernel_sites[kernel.site].occupancy_pct.get(), kernel.span.overlap(window));
+    }
+    let loads = kernels.iter().filter(|kernel| kernel.span.overlap(window) > 0);
+    let loads = loads.filter_map(|kernel| Some((kernel.span, trace.kernel_sites[kernel.site].blocks_per_sm.get()?)));
+    let mut filled = None;
+    for_each_sm_load(loads, |span, load| *filled.get_or_insert(0.0) += load * span.overlap(window) as f64);
+
+    let busy_ns = busy.time_within(window);
+    DeviceRow {
+        device,
+        name: properties.name.map(Text::from),
+        memory_bytes: properties.memory_bytes,
+        compute_capability: properties.compute_capability.map(|(major, minor)| format!("{major}.{minor}").into()),
+        sm_count: properties.sm_count,
+        kernel_count: kernels.len() as i64,
+        utilization: share(busy_ns, window.duration()),
+        sm_efficiency: filled.map(|filled| filled / window.duration() as f64),
+        occupancy_pct: occupancy.get(),
+        tensor_core_ratio: share(tensor_core_ns, kernel_ns),
+        window_ns: window.duration(),
+        busy_ns,
+        kernel_ns,
+        tensor_core_ns,
+        occupancy_weight_ns: occupancy.weight,
+    }
+}
+
+/// A mean of the known values, weighted by time.
+#[derive(Clone, Copy, Default)]
+pub struct WeightedMean {
+    sum: f64,
+    pub weight: Nanos,
+}
+
+impl WeightedMean {
+    pub fn add(&mut self, value: Option<f64>, weight: Nanos) {
+        if let Some(value) = value {
+            self.sum += value * weight as f64;
+            self.weight += weight;
+        }
+    }
+
+    pub fn get(self) -> Option<f64> {
+        (self.weight > 0).then(|| self.sum / self.weight as f64)
+    }
+}
+
+/// Visits each stretch of time in which the same kernels run, with the sum of their positive blocks per
+/// multiprocessor, capped at 1. `kernels` come in order of start.
+pub fn for_each_sm_load(kernels: impl IntoIterator<Item = (Span, f64)>, mut visit: impl FnMut(Span, f64)) {
+    // Loads are summed as integers, so that a kernel that ends takes away exactly what it added.
+    const FULL: f64 = 1e12;
+    let mut running: BinaryHeap<Reverse<(Nanos, i128)>> = BinaryHeap::new();
+    let (mut now, mut load) = (Nanos::MIN, 0);
+    let counted = kernels.into_iter().filter(|(span, blocks)| *blocks > 0.0 && span.duration() > 0);
+    for (span, blocks) in counted.chain([(Span::at(Nanos::MAX, 0), 0.0)]) {
+        while let Some(&Reverse((end, ending))) = running.peek() {
+            let until = end.min(span.start);
+            if until > now {
+                visit(Span::new(now, until), (load as f64 / FULL).min(1.0));
+                now = until;
+            }
+            if end > span.start {
+                break;
+            }
+            running.pop();
+            load -= ending;
+        }
+        let added = i128::from((blocks.min(1.0) * FULL).round() as i64);
+        running.push(Reverse((span.end, added)));
+        (now, load) = (span.start, load + added);
+    }
+}
+
+fn buckets(trace: &Trace) -> Vec<Span> {
+    const MOST: Nanos = 100;
+    if trace.kernels.is_empty() {
+        return Vec::new();
+    }
+    let all_work = || {
+        let spans = (trace.ops.iter().map(|op| op.span))
+            .chain(trace.calls.iter().map(|call| call.span))
+            .chain(trace.kernels.iter().map(|kernel| kernel.span));
+        Span::around(spans.filter(|&span| trace.is_clocked(span)))
+    };
+    let Some(covered) = trace.profiler_span.or_else(all_work).filter(|span| span.duration() > 0) else {
+        return Vec::new();
+    };
+    let mut length = 1000;
+    while covered.duration() / length > MOST {
+        length *= 10;
+    }
+    let count = (covered.duration() / length).max(1);
+    let edge = |index| if index == count { covered.end } else { covered.start + index * length };
+    (0..count).map(|index| Span::new(edge(index), edge(index + 1))).collect()
+}

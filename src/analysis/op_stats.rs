@@ -1,0 +1,195 @@
+//! The times of ops, summed by name, and by name and input shapes.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+
+use crate::schema::{Text, table};
+use crate::trace::{Id, Nanos, Op, OpKind, Sym, Trace, mean};
+
+table! {
+    /// One row per kind and name of op. Sums cover the whole trace.
+    Summary "op_stats" OpStatRow {
+        /// `operator`, `annotation`, `optimizer`, `dataloader`, `module` or `step`.
+        kind: Text,
+        /// The op's name.
+        name: Text,
+        /// How often it ran.
+        calls: i64,
+        /// Its time on the host, with its children's.
+        host_ns: i64,
+        /// Its time on the host, without child ops and runtime calls.
+        self_host_ns: i64,
+        /// The device work that it and its descendants launched.
+        device_ns: i64,
+        /// The device work that it launched itself.
+        self_device_ns: i64,
+        /// The part of `device_ns` on Tensor Cores.
+        tensor_core_ns: i64,
+        /// The part of `self_device_ns` on Tensor Cores.
+        self_tensor_core_ns: i64,
+        /// Whether any of the calls could use Tensor Cores.
+        tensor_core_eligible: bool,
+        /// `self_host_ns` of the calls in complete steps, over the number of those steps.
+        self_host_per_step_ns: Option<i64>,
+        /// `self_device_ns` of the calls in complete steps, over the number of those steps.
+        self_device_per_step_ns: Option<i64>,
+        /// Whether any of the calls has a call stack.
+        has_call_stack: bool,
+    }
+}
+
+table! {
+    /// One row per kind, name, input shapes and input types of op. Shapes need `record_shapes=True`.
+    Summary "op_shape_stats" OpShapeStatRow {
+        /// `operator`, `annotation`, `optimizer`, `dataloader`, `module` or `step`.
+        kind: Text,
+        /// The op's name.
+        name: Text,
+        /// The shapes of its inputs, as JSON.
+        input_shapes: Option<Text>,
+        /// The types of its inputs, as JSON.
+        input_types: Option<Text>,
+        /// How often it ran.
+        calls: i64,
+        /// Its time on the host, with its children's.
+        host_ns: i64,
+        /// Its time on the host, without child ops and runtime calls.
+        self_host_ns: i64,
+        /// The device work that it and its descendants launched.
+        device_ns: i64,
+        /// The device work that it launched itself.
+        self_device_ns: i64,
+        /// The part of `device_ns` on Tensor Cores.
+        tensor_core_ns: i64,
+        /// The part of `self_device_ns` on Tensor Cores.
+        self_tensor_core_ns: i64,
+        /// Whether any of the calls could use Tensor Cores.
+        tensor_core_eligible: bool,
+        /// `self_host_ns` of the calls in complete steps, over the number of those steps.
+        self_host_per_step_ns: Option<i64>,
+        /// `self_device_ns` of the calls in complete steps, over the number of those steps.
+        self_device_per_step_ns: Option<i64>,
+        /// Whether any of the calls has a call stack.
+        has_call_stack: bool,
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    calls: i64,
+    host: Nanos,
+    self_host: Nanos,
+    device: Nanos,
+    self_device: Nanos,
+    tensor_core: Nanos,
+    self_tensor_core: Nanos,
+    self_host_in_steps: Nanos,
+    self_device_in_steps: Nanos,
+    eligible: bool,
+    has_call_stack: bool,
+}
+
+impl Totals {
+    #[inline]
+    fn of(trace: &Trace, op: &Op) -> Self {
+        let device = trace.device_time(op);
+        let in_steps = i64::from(trace.is_complete(op.step));
+        Totals {
+            calls: 1,
+            host: op.span.duration(),
+            self_host: op.self_host,
+            device: device.total,
+            self_device: device.own,
+            tensor_core: device.tensor_core,
+            self_tensor_core: device.own_tensor_core,
+            self_host_in_steps: in_steps * op.self_host,
+            self_device_in_steps: in_steps * device.own,
+            eligible: op.tensor_core_eligible,
+            has_call_stack: op.call_stack.is_some(),
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, other: &Totals) {
+        self.calls += other.calls;
+        self.host += other.host;
+        self.self_host += other.self_host;
+        // Each op of a deep nest counts the same device work again.
+        self.device = self.device.saturating_add(other.device);
+        self.tensor_core = self.tensor_core.saturating_add(other.tensor_core);
+        self.self_device += other.self_device;
+        self.self_tensor_core += other.self_tensor_core;
+        self.self_host_in_steps += other.self_host_in_steps;
+        self.self_device_in_steps += other.self_device_in_steps;
+        self.eligible |= other.eligible;
+        self.has_call_stack |= other.has_call_stack;
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Group {
+    kind: OpKind,
+    name: Sym,
+    shapes: Option<Sym>,
+    types: Option<Sym>,
+}
+
+/// Merges equal groups, and puts the costliest first.
+fn merged(trace: &Trace, parts: impl Iterator<Item = (Group, Totals)>) -> Vec<(Group, Totals)> {
+    let mut groups: HashMap<Group, Totals> = HashMap::default();
+    for (group, totals) in parts {
+        groups.entry(group).or_default().add(&totals);
+    }
+    let text = |sym: Option<Sym>| sym.map(|sym| &trace.strings[sym]);
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_cached_key(|(group, totals)| {
+        let cost = Reverse((totals.self_device, totals.self_host));
+        (cost, group.kind, text(Some(group.name)), text(group.shapes), text(group.types))
+    });
+    groups
+}
+
+pub fn rows(trace: &Trace) -> (Vec<OpStatRow>, Vec<OpShapeStatRow>) {
+    let mut by_site = vec![(OpKind::Operator, Totals::default()); trace.op_sites.len()];
+    for op in trace.ops.iter() {
+        let (kind, totals) = &mut by_site[op.site.index()];
+        *kind = op.kind;
+        totals.add(&Totals::of(trace, op));
+    }
+    let sites = trace.op_sites.iter().zip(by_site).filter(|(_, (_, totals))| totals.calls > 0);
+    let by_shape = merged(
+        trace,
+        sites.map(|(site, (kind, totals))| {
+            (Group { kind, name: site.label.name, shapes: site.input_shapes, types: site.input_types }, totals)
+        }),
+    );
+    let without_shapes = |&(group, totals): &(Group, Totals)| (Group { shapes: None, types: None, ..group }, totals);
+    let by_name = merged(trace, by_shape.iter().map(without_shapes));
+
+    let steps = trace.complete_steps().count() as i64;
+    macro_rules! row {
+        ($row:ident, $group:ident, $totals:ident $(, $field:ident: $value:expr)*) => {
+            $row {
+                kind: $group.kind.as_str().into(),
+                name: trace.text($group.name),
+                calls: $totals.calls,
+                host_ns: $totals.host,
+                self_host_ns: $totals.self_host,
+                device_ns: $totals.device,
+                self_device_ns: $totals.self_device,
+                tensor_core_ns: $totals.tensor_core,
+                self_tensor_core_ns: $totals.self_tensor_core,
+                tensor_core_eligible: $totals.eligible,
+                self_host_per_step_ns: mean($totals.self_host_in_steps, steps),
+                self_device_per_step_ns: mean($totals.self_device_in_steps, steps),
+                has_call_stack: $totals.has_call_stack,
+                $($field: $value),*
+            }
+        };
+    }
+    let text = |sym: Option<Sym>| sym.map(|sym| trace.text(sym));
+    let shape_row = |(group, totals): (Group, Totals)| row!(OpShapeStatRow, group, totals, input_shapes: text(group.shapes), input_types: text(group.types));
+    let name_row = |(group, totals): (Group, Totals)| row!(OpStatRow, group, totals);
+    (by_name.into_iter().map(name_row).collect(), by_shape.into_iter().map(shape_row).collect())
+}

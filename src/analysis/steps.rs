@@ -1,0 +1,122 @@
+//! Where each step's time goes.
+//!
+//! Each instant of a step belongs to the first of these that is active anywhere in the trace: kernel, memcpy, memset,
+//! communication, runtime, dataloader, cpu_op, other. So the parts add up to the step.
+
+use crate::schema::table;
+use crate::trace::{Id, Intervals, KernelKind, Op, OpKind, Span, Step, Trace};
+
+table! {
+    /// One row per step. The eight parts from `kernel_ns` to `other_ns` add up to `duration_ns`.
+    Summary "steps" StepRow {
+        /// The step's number.
+        step: i64,
+        /// False where the profiler stopped before the step's device work ended. Means use complete steps.
+        complete: bool,
+        /// The later of the host span's start and the previous step's end.
+        start_ns: i64,
+        /// Until the host span and the device work that it launched have ended.
+        duration_ns: i64,
+        /// The length of the step's span on the host.
+        host_duration_ns: i64,
+        /// A kernel other than communication runs.
+        kernel_ns: i64,
+        /// A copy runs, and nothing above.
+        memcpy_ns: i64,
+        /// A memset runs, and nothing above.
+        memset_ns: i64,
+        /// A communication kernel or a `gloo:` op runs, and nothing above.
+        communication_ns: i64,
+        /// A runtime or driver call runs, and nothing above.
+        runtime_ns: i64,
+        /// The DataLoader runs, and nothing above.
+        dataloader_ns: i64,
+        /// Any other op runs, and nothing above.
+        cpu_op_ns: i64,
+        /// None of the above.
+        other_ns: i64,
+        /// The start of the step's span on the host.
+        host_start_ns: i64,
+        /// All computation: kernels other than communication or, in a trace with none, ops on the host.
+        computation_ns: i64,
+        /// All communication, hidden or not.
+        total_communication_ns: i64,
+        /// Computation and communication at once.
+        overlap_ns: i64,
+    }
+}
+
+/// When each kind of work is active, in order of precedence.
+fn activity(trace: &Trace) -> [Intervals; 7] {
+    let is_gloo: Vec<bool> =
+        trace.op_sites.iter().map(|site| trace.strings[site.label.name].starts_with("gloo:")).collect();
+    let is_gloo = |op: &Op| is_gloo[op.site.index()];
+    let set = |spans: &mut dyn Iterator<Item = Span>| spans.filter(|&span| trace.is_clocked(span)).collect();
+    let device = |kind, communication| {
+        let kernels = trace.kernels.iter();
+        kernels.filter(move |kernel| kernel.kind == kind && kernel.is_communication == communication).map(|k| k.span)
+    };
+    let (mut gloo, mut dataloader) = (Vec::new(), Vec::new());
+    let cpu_ops = trace.ops.iter().filter(|op| trace.is_clocked(op.span)).filter_map(|op| {
+        match op.kind {
+            OpKind::Step | OpKind::Module => {}
+            _ if is_gloo(op) => gloo.push(op.span),
+            OpKind::DataLoader => dataloader.push(op.span),
+            _ => return Some(op.span),
+        }
+        None
+    });
+    let cpu_ops = cpu_ops.collect();
+    [
+        set(&mut device(KernelKind::Kernel, false)),
+        set(&mut device(KernelKind::Memcpy, false)),
+        set(&mut device(KernelKind::Memset, false)),
+        set(&mut device(KernelKind::Kernel, true).chain(gloo)),
+        set(&mut trace.calls.iter().map(|call| call.span)),
+        dataloader.into_iter().collect(),
+        cpu_ops,
+    ]
+}
+
+pub fn rows(trace: &Trace) -> Vec<StepRow> {
+    let activity = activity(trace);
+    let mut parts = vec![[0; 7]; trace.steps.len()];
+    let mut covered = Intervals::default();
+    let mut before = vec![0; trace.steps.len()];
+    for (part, active) in activity.iter().enumerate() {
+        if active.is_empty() {
+            continue;
+        }
+        covered = covered.union(active);
+        for ((step, parts), before) in trace.steps.iter().zip(&mut parts).zip(&mut before) {
+            let so_far = covered.time_within(step.span);
+            parts[part] = so_far - std::mem::replace(before, so_far);
+        }
+    }
+
+    let [kernels, _, _, communication, _, _, cpu_ops] = &activity;
+    let computation = if kernels.is_empty() { cpu_ops } else { kernels };
+    let row = |(step, parts): (&Step, [i64; 7])| {
+        let [kernel_ns, memcpy_ns, memset_ns, communication_ns, runtime_ns, dataloader_ns, cpu_op_ns] = parts;
+        StepRow {
+            step: step.number,
+            complete: step.complete,
+            start_ns: step.span.start,
+            duration_ns: step.span.duration(),
+            host_duration_ns: step.host.duration(),
+            kernel_ns,
+            memcpy_ns,
+            memset_ns,
+            communication_ns,
+            runtime_ns,
+            dataloader_ns,
+            cpu_op_ns,
+            other_ns: step.span.duration() - parts.iter().sum::<i64>(),
+            host_start_ns: step.host.start,
+            computation_ns: computation.time_within(step.span),
+            total_communication_ns: communication.time_within(step.span),
+            overlap_ns: communication.within(step.span).map(|span| computation.time_within(span)).sum(),
+        }
+    };
+    trace.steps.iter().zip(parts).map(row).collect()
+}

@@ -1,0 +1,1 @@
+//! Finds the inputs, names them, and converts them side by side.

@@ -1,0 +1,86 @@
+//! The command line: one file per subcommand, with its flags and its printing.
+
+mod output;
+mod schema;
+mod settings;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Turns machine-learning profiler traces into Parquet tables and JSON views.
+#[derive(Parser)]
+#[command(name = "tracemill", version, max_term_width = 110, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "Examples:
+  tracemill convert traces/ -o lake
+  tracemill summary lake";
+
+#[derive(Subcommand)]
+enum Command {
+    Schema(schema::Flags),
+    /// Print a completion script for a shell
+    #[command(
+        after_help = "Example:\n  tracemill completions bash > ~/.local/share/bash-completion/completions/tracemill"
+    )]
+    Completions {
+        /// The shell that reads the script
+        shell: clap_complete::Shell,
+    },
+}
+
+/// How a command ended, as its exit code tells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exit {
+    Done = 0,
+    /// Some input failed, and the rest is converted.
+    SomeFailed = 1,
+    /// A wrong call, or nothing could be done.
+    Refused = 2,
+    /// `--fail-over` or `--fail-if-rows` was met.
+    Alarm = 3,
+}
+
+/// Runs a command line, whose first item is the program's name, and returns its exit code.
+pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
+    let exit = match Cli::try_parse_from(arguments) {
+        Ok(cli) => dispatch(cli.command).unwrap_or_else(|error| output::report(&error)),
+        Err(usage) => {
+            // With nowhere to print to, the exit code is all that is left.
+            let _ = usage.print();
+            if usage.use_stderr() { Exit::Refused } else { Exit::Done }
+        }
+    };
+    ExitCode::from(exit as u8)
+}
+
+fn dispatch(command: Command) -> Result<Exit> {
+    match command {
+        Command::Schema(flags) => schema::run(flags),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tracemill", &mut script);
+            output::print(script).map(|()| Exit::Done)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_help_has_an_example() {
+        Cli::command().debug_assert();
+        for command in Cli::command().get_subcommands() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains(&format!("tracemill {}", command.get_name())), "{}", command.get_name());
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The flags that change a trace's figures, shared by the commands that read traces.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::analysis::Settings;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Figures")]
+pub struct SettingsFlags {
+    /// Take the host spans whose name matches as the steps
+    #[arg(long, value_name = "REGEX")]
+    step_marker: Option<String>,
+
+    /// More rules for which kernels use Tensor Cores: on each line `true`, `false` or `null`, then a regex
+    #[arg(long, value_name = "FILE", env = "TRACEMILL_TENSOR_CORE_RULES")]
+    tensor_core_rules: Option<PathBuf>,
+}
+
+impl SettingsFlags {
+    pub fn resolve(&self) -> Result<Settings> {
+        let read = |path: &PathBuf| std::fs::read_to_string(path).with_context(|| path.display().to_string());
+        Ok(Settings {
+            step_marker: self.step_marker.clone(),
+            tensor_core_rules: self.tensor_core_rules.as_ref().map(read).transpose()?,
+        })
+    }
+}

@@ -1,0 +1,2 @@
+//! The uncompressed bytes of an input.
+pub struct Input;

@@ -1,0 +1,78 @@
+//! Backward ops to their forward ops: by the profiler's flows, else by autograd's sequence numbers.
+
+use foldhash::HashMap;
+
+use crate::trace::{FlowEnd, FlowKind, Id, IdVec, Op, OpId, OpKind, OpSiteId, Trace};
+
+/// The flows of one kind that have both ends: from, and to.
+pub fn flow_pairs(trace: &Trace, kind: FlowKind) -> Vec<(FlowEnd, FlowEnd)> {
+    let mut ends: Vec<_> = trace.flows.iter().filter(|end| end.kind == kind).collect();
+    ends.sort_by_key(|end| (end.id, !end.is_start));
+    let mut pairs = Vec::new();
+    for flow in ends.chunk_by(|a, b| a.id == b.id) {
+        let (starts, finishes) = flow.split_at(flow.partition_point(|end| end.is_start));
+        // An id comes twice in a file of merged ranks, where the file's order keeps the pairs apart.
+        pairs.extend(starts.iter().zip(finishes).map(|(&&from, &&to)| (from, to)));
+    }
+    pairs
+}
+
+/// The op that starts where a flow does: the outermost with a sequence number, else the outermost.
+fn op_at(ops: &IdVec<OpId, Op>, end: &FlowEnd) -> Option<OpId> {
+    let place = (end.thread, end.time);
+    let first = ops.partition_point(|op| (op.thread, op.span.start) < place);
+    let starting = (first..ops.len()).map(OpId::new).take_while(|&op| (ops[op].thread, ops[op].span.start) == place);
+    starting.take(16).min_by_key(|&op| ops[op].sequence_number.get().is_none())
+}
+
+pub fn link(trace: &mut Trace) {
+    for (from, to) in flow_pairs(trace, FlowKind::Backward) {
+        if let (Some(forward), Some(backward)) = (op_at(&trace.ops, &from), op_at(&trace.ops, &to)) {
+            trace.ops[backward].forward = Some(forward).filter(|&forward| forward != backward);
+        }
+    }
+    // A backward op names the thread of its forward op. Forward ops say 0.
+    let is_backward: IdVec<OpSiteId, bool> =
+        trace.op_sites.iter().map(|site| site.forward_thread_id.get().is_some_and(|thread| thread > 0)).collect();
+    if !is_backward.contains(&true) {
+        return;
+    }
+    let Trace { ops, threads, .. } = trace;
+    // The engine's wrapper has the number of the node that it runs, but no flow.
+    for id in ops.ids().rev() {
+        let Op { parent: Some(parent), forward: Some(forward), sequence_number, .. } = ops[id] else { continue };
+        if is_backward[ops[parent].site] && ops[parent].sequence_number == sequence_number {
+            ops[parent].forward.get_or_insert(forward);
+        }
+    }
+
+    let key = |op: &Op| Some((threads[op.thread].pid, op.sequence_number.get().filter(|&number| number >= 0)?));
+    let mut unmatched: HashMap<_, Option<OpId>> = ops
+        .iter()
+        .filter(|op| is_backward[op.site] && op.forward.is_none())
+        .filter_map(|op| Some((key(op)?, None)))
+        .collect();
+    if unmatched.is_empty() {
+        return;
+    }
+    // Ops share a number until one of them makes a node, so the last one is it. Ops inside the backward pass count
+    // on another thread's sequence, and are no candidates.
+    let mut in_backward = Vec::with_capacity(ops.len());
+    for (id, op) in ops.with_ids() {
+        in_backward.push(is_backward[op.site] || op.parent.is_some_and(|parent| in_backward[parent.index()]));
+        if op.kind == OpKind::Operator
+            && !in_backward[id.index()]
+            && let Some(last) = key(op).and_then(|key| unmatched.get_mut(&key))
+            && last.is_none_or(|last| ops[last].span.start <= op.span.start)
+        {
+            *last = Some(id);
+        }
+    }
+    for id in ops.ids() {
+        let op = &ops[id];
+        if is_backward[op.site] && op.forward.is_none() {
+            let forward = key(op).and_then(|key| unmatched[&key]);
+            ops[id].forward = forward.filter(|&forward| ops[forward].span.start <= op.span.start);
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Runtime calls to their ops, and device work to its calls.
+
+use foldhash::HashMap;
+
+use super::TensorCoreRules;
+use super::backward::flow_pairs;
+use super::nesting::sweep_ops;
+use crate::trace::{
+    CallId, CallSiteId, FlowKind, Id, IdVec, KernelKind, KernelSiteId, OpId, OpKind, OpSiteId, OptInt, ProblemKind,
+    Span, Trace,
+};
+
+const KERNEL_WITHOUT_LAUNCH: ProblemKind = ProblemKind::info(
+    "kernel_without_launch",
+    "Device work has no runtime call in the trace. It counts in device totals, but for no step.",
+);
+const LAUNCHES_WITHOUT_KERNELS: ProblemKind = ProblemKind::warning(
+    "launches_without_kernels",
+    "The trace has launch calls but no device work: the profiler could not record the device.",
+);
+const KERNEL_BEFORE_LAUNCH: ProblemKind = ProblemKind::warning(
+    "kernel_before_launch",
+    "Device work starts before the call that launched it: the clocks of host and device disagree.",
+);
+
+/// Traces from late 2022 to early 2024 repeat the correlation as the external id, where it matches ops by chance.
+fn usable(external_id: OptInt, correlation: OptInt) -> Option<i64> {
+    external_id.get().filter(|&id| id != 0 && external_id != correlation)
+}
+
+/// Ids sorted by a number, for questions that mostly come in rising order.
+struct Lookup<I> {
+    entries: Vec<(i64, I)>,
+    hint: usize,
+}
+
+impl<I: Copy> Lookup<I> {
+    fn new(entries: impl Iterator<Item = (i64, I)>) -> Self {
+        let mut entries: Vec<_> = entries.collect();
+        entries.sort_by_key(|&(number, _)| number);
+        Lookup { entries, hint: 0 }
+    }
+
+    /// The entries from the first one with this number on.
+    fn seek(&mut self, number: i64) -> &[(i64, I)] {
+        const NEARBY: usize = 16;
+        let below = |entry: &(i64, I)| entry.0 < number;
+        let near =
+            self.entries.get(self.hint..self.hint + NEARBY).filter(|near| below(&near[0]) && !below(&near[NEARBY - 1]));
+        let first = match near {
+            Some(near) => self.hint + near.partition_point(below),
+            None => self.entries.partition_point(below),
+        };
+        self.hint = first.saturating_sub(1);
+        &self.entries[first..]
+    }
+
+    fn all(&mut self, number: i64) -> impl Iterator<Item = I> {
+        self.seek(number).iter().take_while(move |entry| entry.0 == number).map(|&(_, id)| id)
+    }
+}
+
+pub fn link(trace: &mut Trace) {
+    let wanted = trace.calls.iter().any(|call| usable(call.external_id, call.correlation).is_some())
+        || trace.kernels.iter().any(|kernel| usable(kernel.external_id, kernel.correlation).is_some());
+    let candidates = trace.ops.with_ids().take_while(|_| wanted).filter(|(_, op)| op.kind != OpKind::Module);
+    let mut ops =
+        Lookup::new(candidates.filter_map(|(id, op)| Some((op.external_id.get().filter(|&id| id != 0)?, id))));
+    link_calls(trace, &mut ops);
+    link_kernels(trace, &mut ops);
+    link_by_flows(trace);
+    report(trace);
+}
+
+fn link_calls(trace: &mut Trace, by_external_id: &mut Lookup<OpId>) {
+    // Ids repeat once for each merged rank. An id that very many ops share says nothing, and would cost their square.
+    const MOST_ALIKE: usize = 1024;
+    let Trace { ops, calls, .. } = trace;
+    let mut sweep = sweep_ops(ops);
+    for call in calls.iter_mut() {
+        let named = usable(call.external_id, call.correlation).and_then(|id| {
+            let around = by_external_id.all(id).take(MOST_ALIKE).filter(|&op| ops[op].span.contains(call.span));
+            around.min_by_key(|&op| ops[op].span.duration())
+        });
+        call.op = named.or_else(|| sweep.innermost(call.thread, call.span));
+    }
+}
+
+fn link_kernels(trace: &mut Trace, by_external_id: &mut Lookup<OpId>) {
+    let Trace { calls, kernels, .. } = trace;
+    let mut by_correlation: Lookup<CallId> =
+        Lookup::new(calls.with_ids().filter_map(|(id, call)| Some((call.correlation.get()?, id))));
+    by_correlation.entries.dedup_by(|other, kept| {
+        let same = other.0 == kept.0;
+        if same && calls[other.1].span.start < calls[kept.1].span.start {
+            *kept = *other;
+        }
+        same
+    });
+    for kernel in kernels.iter_mut() {
+        kernel.call = kernel.correlation.get().and_then(|correlation| by_correlation.all(correlation).next());
+        kernel.op = match kernel.call {
+            Some(call) => calls[call].op,
+            None => usable(kernel.external_id, kernel.correlation).and_then(|id| {
+                let mut ops = by_external_id.all(id);
+                ops.next().filter(|_| ops.next().is_none())
+            }),
+        };
+    }
+}
+
+/// Ascend ties device work to ops by flows alone.
+fn link_by_flows(trace: &mut Trace) {
+    let mut pairs = flow_pairs(trace, FlowKind::Launch);
+    pairs.sort_by_key(|(from, _)| (from.thread, from.time));
+    let mut sweep = sweep_ops(&trace.ops);
+    let ops_by_kernel: HashMap<_, _> = (pairs.iter())
+        .filter_map(|(from, to)| Some(((to.thread, to.time), sweep.innermost(from.thread, Span::at(from.time, 0))?)))
+        .collect();
+    if !ops_by_kernel.is_empty() {
+        for kernel in trace.kernels.iter_mut().filter(|kernel| kernel.op.is_none()) {
+            kernel.op = ops_by_kernel.get(&(kernel.thread, kernel.span.start)).copied();
+        }
+    }
+}
+
+fn report(trace: &mut Trace) {
+    let without_launch = trace.kernels.iter().filter(|kernel| kernel.call.is_none()).count();
+    let early = trace.kernels.iter().filter(|kernel| {
+        trace.is_clocked(kernel.span)
+            && kernel.call.is_some_and(|call| kernel.span.start < trace.calls[call].span.start)
+    });
+    let early = early.count();
+    trace.problems.count(&KERNEL_WITHOUT_LAUNCH, without_launch);
+    trace.problems.count(&KERNEL_BEFORE_LAUNCH, early);
+    if trace.kernels.is_empty() {
+        let is_launch = calls_named(trace, |name| name.contains("Launch") && !name.contains("HostFunc"));
+        let launches = trace.calls.iter().filter(|call| is_launch[call.site]).count();
+        trace.problems.count(&LAUNCHES_WITHOUT_KERNELS, launches);
+    }
+}
+
+fn calls_named(trace: &Trace, fits: impl Fn(&str) -> bool) -> IdVec<CallSiteId, bool> {
+    let mut known = vec![None; trace.strings.count()];
+    let names = trace.call_sites.iter().map(|site| site.label.name);
+    names.map(|name| *known[name.index()].get_or_insert_with(|| fits(&trace.strings[name]))).collect()
+}
+
+fn is_communication_name(name: &str) -> bool {
+    const PARTS: [&str; 11] = [
+        "nccl",
+        "rccl",
+        "msccl",
+        "allreduce",
+        "all_reduce",
+        "allgather",
+        "all_gather",
+        "reducescatter",
+        "reduce_scatter",
+        "cross_device_reduce",
+        "deep_ep::",
+    ];
+    let name = name.to_ascii_lowercase();
+    PARTS.iter().any(|part| name.contains(part))
+}
+
+/// Sets each kernel's kind, and whether it is communication, uses Tensor Cores or comes from a graph.
+pub fn classify_kernels(trace: &mut Trace, rules: &TensorCoreRules) {
+    if trace.kernels.is_empty() {
+        return;
+    }
+    let mut by_name = HashMap::default();
+    let classes = trace.kernel_sites.iter().map(|site| {
+        if site.kind != KernelKind::Kernel {
+            return (false, Some(false));
+        }
+        let name = &trace.strings[site.label.name];
+        let classify = || (is_communication_name(name), rules.uses_tensor_cores(name));
+        let (communication, tensor_cores) = *by_name.entry(site.label.name).or_insert_with(classify);
+        (communication || site.is_collective, tensor_cores)
+    });
+    let classes: IdVec<KernelSiteId, _> = classes.collect();
+    let is_graph_launch = calls_named(trace, |name| name.contains("GraphLaunch"));
+    let is_nccl: IdVec<OpSiteId, bool> =
+        trace.op_sites.iter().map(|site| trace.strings.bytes(site.label.name).starts_with(b"nccl:")).collect();
+    for kernel in trace.kernels.iter_mut() {
+        kernel.kind = trace.kernel_sites[kernel.site].kind;
+        let from_nccl = kernel.kind == KernelKind::Kernel && kernel.op.is_some_and(|op| is_nccl[trace.ops[op].site]);
+        kernel.is_communication = classes[kernel.site].0 || from_nccl;
+        kernel.uses_tensor_cores = classes[kernel.site].1;
+        kernel.from_graph = kernel.call.map(|call| is_graph_launch[trace.calls[call].site]);
+    }
+}

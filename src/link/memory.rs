@@ -1,0 +1,39 @@
+//! Memory records to their ops, and frees to their allocations.
+
+use foldhash::HashMap;
+
+use super::nesting::sweep_ops;
+use crate::trace::{IdVec, MemoryId, MemorySiteId, Span, Trace};
+
+pub fn link(trace: &mut Trace) {
+    let Trace { ops, memory, memory_sites, .. } = trace;
+    let mut by_thread: Vec<MemoryId> = memory.ids().collect();
+    by_thread.sort_by_key(|&id| memory[id].thread);
+    let mut sweep = sweep_ops(ops);
+    for id in by_thread {
+        let record = &mut memory[id];
+        record.op = sweep.innermost(record.thread, Span::at(record.time, 0));
+    }
+
+    let mut numbers = HashMap::default();
+    let devices = memory_sites.iter().map(|site| {
+        let next = numbers.len();
+        (!site.out_of_memory).then(|| *numbers.entry(site.device).or_insert(next))
+    });
+    let devices: IdVec<MemorySiteId, Option<usize>> = devices.collect();
+    let mut open: HashMap<(usize, i64), MemoryId> = HashMap::default();
+    for id in memory.ids() {
+        let record = &memory[id];
+        let Some(block) = devices[record.site].zip(record.address.get()) else { continue };
+        match record.bytes.get() {
+            Some(1..) => _ = open.insert(block, id),
+            Some(..=-1) => {
+                if let Some(allocation) = open.remove(&block) {
+                    memory[allocation].partner = Some(id);
+                    memory[id].partner = Some(allocation);
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Finds the steps, stretches each over the device work that it launched, and tells every event its step.
+
+use crate::trace::{Id, IdVec, Kernel, Nanos, OpKind, ProblemKind, Span, Step, StepId, Trace};
+
+const NO_STEP_MARKS: ProblemKind = ProblemKind::info(
+    "no_step_marks",
+    "The trace has no step marks, so all of it is step 0. Call `step()` on the profiler, or pass --step-marker.",
+);
+const INCOMPLETE_STEPS: ProblemKind = ProblemKind::info(
+    "incomplete_steps",
+    "The profiler stopped before the device work of the last steps had run. Means leave those steps out.",
+);
+
+pub fn link(trace: &mut Trace) {
+    trace.steps = marked_steps(trace);
+    if trace.steps.is_empty() {
+        let whole = whole_trace(trace).map(|host| Step { host, span: host, complete: true, ..Step::default() });
+        trace.steps.extend(whole);
+        trace.problems.count(&NO_STEP_MARKS, trace.steps.len());
+    }
+    assign(trace);
+    stretch(trace);
+    let incomplete = trace.steps.len() - trace.complete_steps().count();
+    trace.problems.count(&INCOMPLETE_STEPS, incomplete);
+}
+
+fn marked_steps(trace: &Trace) -> IdVec<StepId, Step> {
+    let mut marks: Vec<_> =
+        trace.ops.with_ids().filter(|(_, op)| op.kind == OpKind::Step && trace.is_clocked(op.span)).collect();
+    marks.sort_by_key(|(_, op)| op.span.start);
+    let steps = marks.into_iter().enumerate().map(|(index, (id, op))| {
+        let number = trace.op_sites[op.site].step_number.get().unwrap_or(index as i64);
+        Step { number, op: Some(id), host: op.span, span: op.span, complete: true }
+    });
+    steps.collect()
+}
+
+fn whole_trace(trace: &Trace) -> Option<Span> {
+    let ops = trace.ops.iter().filter(|op| op.kind != OpKind::Module).map(|op| op.span);
+    let host = ops.chain(trace.calls.iter().map(|call| call.span));
+    let device = trace.kernels.iter().map(|kernel| kernel.span);
+    let clocked = |span: &Span| trace.is_clocked(*span);
+    Span::around(host.filter(clocked)).or_else(|| Span::around(device.filter(clocked)))
+}
+
+/// Answers which step's host span holds a time. Where steps overlap, the one that started last does.
+struct Timeline {
+    /// From each time on, until the next entry's.
+    changes: Vec<(Nanos, Option<StepId>)>,
+    last: (Span, Option<StepId>),
+}
+
+impl Timeline {
+    fn new(steps: &IdVec<StepId, Step>) -> Self {
+        let mut changes = vec![(Nanos::MIN, None)];
+        let mut open: Vec<(Nanos, StepId)> = Vec::new();
+        let starts = steps.with_ids().map(|(id, step)| (step.host, Some(id)));
+        for (host, id) in starts.chain([(Span::at(Nanos::MAX, 0), None)]) {
+            while let Some((end, _)) = open.pop_if(|(end, _)| *end <= host.start) {
+                changes.push((end, open.last().map(|&(_, id)| id)));
+            }
+            while open.pop_if(|(end, _)| *end <= host.end).is_some() {}
+            open.extend(id.map(|id| (host.end, id)));
+            changes.push((host.start, id));
+        }
+        Timeline { changes, last: (Span::default(), None) }
+    }
+
+    #[inline]
+    fn step_at(&mut self, time: Nanos) -> Option<StepId> {
+        if !self.last.0.holds(time) {
+            let next = self.changes.partition_point(|&(from, _)| from <= time).min(self.changes.len() - 1);
+            let (from, step) = self.changes[next - 1];
+            self.last = (Span::new(from, self.changes[next].0), step);
+        }
+        self.last.1
+    }
+}
+
+fn assign(trace: &mut Trace) {
+    let mut timeline = Timeline::new(&trace.steps);
+    trace.ops.iter_mut().for_each(|op| op.step = timeline.step_at(op.span.start));
+    trace.calls.iter_mut().for_each(|call| call.step = timeline.step_at(call.span.start));
+    trace.frames.iter_mut().for_each(|frame| frame.step = timeline.step_at(frame.span.start));
+    trace.memory.iter_mut().for_each(|record| record.step = timeline.step_at(record.time));
+    for kernel in trace.kernels.iter_mut() {
+        kernel.step = kernel.call.and_then(|call| trace.calls[call].step);
+    }
+}
+
+/// What a step launched: the device work of the calls that lie inside its host span.
+#[derive(Clone, Copy, Default)]
+struct Launched {
+    span: Option<Span>,
+    count: usize,
+}
+
+fn stretch(trace: &mut Trace) {
+    let launcher = |kernel: &Kernel| {
+        let call = &trace.calls[kernel.call?];
+        call.step.filter(|&step| call.span.end <= trace.steps[step].host.end)
+    };
+    let clocked = || trace.kernels.iter().filter(|kernel| trace.is_clocked(kernel.span));
+    let mut launched = vec![Launched::default(); trace.steps.len()];
+    for kernel in clocked() {
+        if let Some(work) = launcher(kernel).map(|step| &mut launched[step.index()]) {
+            work.span = Span::around(work.span.into_iter().chain([kernel.span]));
+            work.count += 1;
+        }
+    }
+    let Some(last) = launched.iter().rposition(|work| work.count > 0) else { return };
+
+    // Work from before the first step can keep the device busy well into it.
+    let leftover = launched[0].span.and_then(|first| {
+        let earlier = clocked().take_while(|kernel| kernel.span.start < first.start);
+        earlier.filter(|kernel| kernel.span.end < first.start && launcher(kernel).is_none()).map(|k| k.span.end).max()
+    });
+    let cut_short = last > 0 && launched[last].count * 5 < launched[last - 1].count * 4;
+    let mut previous = leftover.unwrap_or(Nanos::MIN);
+    for (index, (step, work)) in trace.steps.iter_mut().zip(launched).enumerate() {
+        let start = step.host.start.max(previous);
+        previous = start.max(step.host.end).max(work.span.map_or(start, |span| span.end));
+        step.span = Span::new(start, previous);
+        step.complete = index < last || (index == last && !cut_short);
+    }
+}

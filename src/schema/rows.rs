@@ -1,0 +1,83 @@
+//! Typed rows on one side, Arrow batches on the other, and the [`Source`] that readers of tables are written against.
+
+use anyhow::{Context, Result};
+use arrow::array::{ArrayRef, RecordBatch};
+
+use super::{Cell, Table};
+
+/// A row type that can be read from some columns of a table. Made by [`select!`](super::select).
+pub trait Projection: Sized {
+    const FROM: &'static Table;
+    const COLUMNS: &'static [&'static str];
+
+    fn from_batch(batch: &RecordBatch) -> Result<Vec<Self>>;
+}
+
+/// The row type of a table, without the key columns. Made by [`table!`](super::table).
+pub trait Row: Projection {
+    const TABLE: &'static Table;
+
+    fn to_arrays(rows: &[Self]) -> Vec<ArrayRef>;
+}
+
+/// One trace's rows of one table, without the key columns.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rows {
+    pub table: &'static Table,
+    pub batch: RecordBatch,
+}
+
+impl Rows {
+    pub fn of<R: Row>(rows: &[R]) -> Self {
+        let batch = RecordBatch::try_new(R::TABLE.own_schema(), R::to_arrays(rows));
+        Rows { table: R::TABLE, batch: batch.expect("the arrays and the schema come from one declaration") }
+    }
+}
+
+pub fn read_column<T: Cell>(table: &Table, batch: &RecordBatch, name: &str) -> Result<std::vec::IntoIter<T>> {
+    let cells = batch.column_by_name(name).context("is missing").and_then(|array| T::read(array));
+    Ok(cells.with_context(|| format!("column {}.{name}", table.name))?.into_iter())
+}
+
+/// The error of a [`Source`] for an event table that was not kept.
+#[derive(Debug, thiserror::Error)]
+#[error("the table `{0}` was not kept for this trace: convert it again with `--force --tables all`")]
+pub struct MissingTable(pub &'static str);
+
+/// Tables to read from: of one trace, in memory or in a lake, or of a whole lake.
+pub trait Source: Sync {
+    /// Hands over the rows of `table` in order, in batches that hold at least `columns`.
+    fn scan(
+        &self,
+        table: &'static Table,
+        columns: &[&'static str],
+        visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
+    ) -> Result<()>;
+}
+
+impl dyn Source + '_ {
+    /// Visits the rows of a table without holding them all.
+    pub fn for_each<R: Projection>(&self, mut visit: impl FnMut(R) -> Result<()>) -> Result<()> {
+        self.scan(R::FROM, R::COLUMNS, &mut |batch| R::from_batch(batch)?.into_iter().try_for_each(&mut visit))
+    }
+
+    pub fn rows<R: Projection>(&self) -> Result<Vec<R>> {
+        let mut rows = Vec::new();
+        self.scan(R::FROM, R::COLUMNS, &mut |batch| {
+            rows.append(&mut R::from_batch(batch)?);
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+}
+
+impl Source for Vec<Rows> {
+    fn scan(
+        &self,
+        table: &'static Table,
+        _columns: &[&'static str],
+        visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        self.iter().filter(|rows| rows.table == table).try_for_each(|rows| visit(&rows.batch))
+    }
+}

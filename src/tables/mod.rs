@@ -1,0 +1,95 @@
+//! A trace as tables, and the catalogue of all tables.
+
+pub mod catalogue;
+pub mod events;
+mod packed;
+pub mod parquet;
+pub mod traces;
+mod words;
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use arrow::array::RecordBatch;
+
+use self::packed::EventTable;
+use self::traces::TraceRow;
+use self::words::Words;
+use crate::analysis::{self, Analysed, Options};
+use crate::link;
+use crate::schema::{Grain, Row, Rows, Source, Table};
+use crate::trace::Trace;
+
+/// All tables of one trace, in memory. As a [`Source`] it has no key columns.
+pub struct TraceTables {
+    pub trace: Trace,
+    /// The trace's row of `traces`. The caller adds what follows from the input's name and place.
+    pub row: TraceRow,
+    analysed: Analysed,
+    words: Words,
+}
+
+impl TraceTables {
+    /// Links and analyses a trace as its reader left it.
+    pub fn new(mut trace: Trace, options: &Options) -> Result<Self> {
+        link::link(&mut trace, &options.link)?;
+        let mut analysed = analysis::analyse(&trace, options);
+        analysed.summaries.append(&mut trace.ready_rows);
+        analysed.summaries.retain(|rows| rows.batch.num_rows() > 0);
+        let row = traces::content_row(&trace, &analysed.devices);
+        let words = Words::intern(&mut trace);
+        Ok(TraceTables { trace, row, analysed, words })
+    }
+
+    /// The rows of the summary tables but `traces` and `labels`. A table can have no entry, or several.
+    pub fn summaries(&self) -> &[Rows] {
+        &self.analysed.summaries
+    }
+
+    /// The event tables in which the trace has rows.
+    pub fn event_tables(&self) -> Vec<&'static Table> {
+        let filled = catalogue::EVENT_TABLES.iter().filter(|events| (events.row_count)(self) > 0);
+        filled.map(|events| events.table).collect()
+    }
+
+    /// Writes an event table as a Parquet file, on the current rayon pool.
+    pub fn write_events(&self, table: &Table, trace_id: &str, file: impl Write + Send) -> Result<()> {
+        parquet::write_events(self, event_table(table)?, trace_id, file)
+    }
+}
+
+fn event_table(table: &Table) -> Result<&'static EventTable> {
+    let found = catalogue::EVENT_TABLES.into_iter().find(|events| events.table == table);
+    found.with_context(|| format!("`{}` is no event table", table.name))
+}
+
+impl Source for TraceTables {
+    fn scan(
+        &self,
+        table: &'static Table,
+        columns: &[&'static str],
+        visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        const BATCH_ROWS: usize = 4096;
+        if table == TraceRow::TABLE {
+            return visit(&Rows::of(std::slice::from_ref(&self.row)).batch);
+        }
+        if table.grain == Grain::Summary {
+            return self.analysed.summaries.scan(table, columns, visit);
+        }
+        let events = event_table(table)?;
+        let row_count = (events.row_count)(self);
+        let mut cells = Vec::new();
+        for first in (0..row_count).step_by(BATCH_ROWS) {
+            let wanted =
+                table.own_columns.iter().zip(events.fills).filter(|(column, _)| columns.contains(&column.name));
+            let arrays = wanted.map(|(column, fill)| {
+                cells.clear();
+                fill(self, first..row_count.min(first + BATCH_ROWS), &mut cells);
+                (column.name, packed::to_array(column.ty, &cells, &self.trace.strings))
+            });
+            visit(&RecordBatch::try_from_iter(arrays)?)?;
+        }
+        Ok(())
+    }
+}

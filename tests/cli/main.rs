@@ -1,0 +1,6 @@
+//! The binary, end to end. One crate holds all topics, because each test crate takes seconds to link.
+
+#![allow(dead_code)]
+
+mod schema;
+mod support;
