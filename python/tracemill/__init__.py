@@ -1,0 +1,30 @@
+"""Machine-learning profiler traces as Parquet tables and JSON views.
+
+    import tracemill
+
+    tracemill.convert("traces", "lake")
+    ops = tracemill.open("lake").table("op_stats").pandas()
+
+This package only calls the `tracemill` program, which is installed with it.
+"""
+
+from tracemill import ray as ray
+from tracemill._binary import TracemillError, find_binary
+from tracemill._convert import ConvertOptions, ConvertResult, Failure, convert, publish
+from tracemill._handler import trace_handler
+from tracemill._lake import Lake, Rows
+from tracemill._lake import open as open
+
+# `open` and `ray` are left out so that a star import shadows nothing.
+__all__ = [
+    "ConvertOptions",
+    "ConvertResult",
+    "Failure",
+    "Lake",
+    "Rows",
+    "TracemillError",
+    "convert",
+    "find_binary",
+    "publish",
+    "trace_handler",
+]

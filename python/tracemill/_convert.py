@@ -1,0 +1,114 @@
+"""`convert` and `publish`, and the program's report as a typed result."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from tracemill._binary import Location, TracemillError, absolute, failure, flags, run
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class ConvertOptions(TypedDict, total=False):
+    """The flags of `tracemill convert`. `shard` is `"I/N"`, and `memory` a size such as `"8G"`."""
+
+    jobs: int | None
+    memory: str | int | None
+    root: Location | None
+    run_prefix: str | None
+    labels: Mapping[str, str] | None
+    path_labels: str | None
+    step_marker: str | None
+    tables: Literal["all", "summary"]
+    views: Literal["none", "default", "all"]
+    shard: str | None
+    force: bool
+    refresh: bool
+    strict: bool
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An input that could not be converted, and why."""
+
+    source: str
+    error: str
+
+
+@dataclass(frozen=True)
+class ConvertResult:
+    """How many inputs ended in each state."""
+
+    ok: int = 0
+    repaired: int = 0
+    partial: int = 0
+    failed: int = 0
+    unchanged: int = 0
+    """Traces that the lake already held."""
+    skipped: int = 0
+    """Files in the input folders that are no traces."""
+    failures: tuple[Failure, ...] = ()
+    succeeded: bool = True
+    """False if an input failed or, with `strict`, was repaired or partial."""
+
+    @property
+    def converted(self) -> int:
+        return self.ok + self.repaired + self.partial
+
+    def check(self) -> ConvertResult:
+        """Returns this result if it `succeeded`, and raises `TracemillError` if not."""
+        if self.succeeded:
+            return self
+        lines = [f"{self.failed} failed, {self.partial} partial and {self.repaired} repaired"]
+        lines += [f"{failure.source}: {failure.error}" for failure in self.failures]
+        raise TracemillError("\n".join(lines), exit_code=1)
+
+
+COUNTS = ("ok", "repaired", "partial", "failed", "unchanged", "skipped")
+
+
+def convert(
+    inputs: Location | Iterable[Location], lake: Location, *, publish: bool = True, **options: Unpack[ConvertOptions]
+) -> ConvertResult:
+    """Converts the traces in files, folders or object stores into `lake`, but for those that it already holds.
+
+    A bad input does not stop the others: it is listed in the result's `failures`. `TracemillError` means that nothing
+    could be done. With `publish=False` the traces are only staged.
+    """
+    report, succeeded = convert_report(inputs, lake, options, *([] if publish else ["--no-publish"]))
+    failures = tuple(Failure(entry["source"], entry["error"]) for entry in report["failures"])
+    return ConvertResult(**{count: report[count] for count in COUNTS}, failures=failures, succeeded=succeeded)
+
+
+def publish(lake: Location) -> None:
+    """Brings the staged traces into the tables of `lake`."""
+    run(["publish", absolute(lake)])
+
+
+def convert_report(
+    inputs: Location | Iterable[Location], lake: Location, options: ConvertOptions, *extra: str
+) -> tuple[dict[str, Any], bool]:
+    """What `convert --json` prints, and whether it exited with 0."""
+    process = run(convert_arguments(inputs, lake, options, "--json", *extra), accept=(0, 1))
+    try:
+        return json.loads(process.stdout), process.returncode == 0
+    except ValueError:
+        raise failure(process.returncode, process.stderr) from None
+
+
+def convert_arguments(
+    inputs: Location | Iterable[Location], lake: Location, options: ConvertOptions, *extra: str
+) -> list[str]:
+    if unknown := options.keys() - ConvertOptions.__annotations__.keys():
+        raise TypeError(f"unknown options of convert: {', '.join(sorted(unknown))}")
+    named: dict[str, object] = dict(options)
+    named["label"] = named.pop("labels", None)
+    if (root := options.get("root")) is not None:
+        named["root"] = absolute(root)
+    sources = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    return ["convert", "-o", absolute(lake), *flags(named), *extra, *map(absolute, sources)]

@@ -1,0 +1,173 @@
+"""Sends each trace of a running PyTorch job to a lake, without ever holding the job up."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Literal, Protocol
+
+from tracemill._binary import Location, absolute, failure, find_binary
+from tracemill._convert import ConvertOptions, convert_arguments
+
+log = logging.getLogger("tracemill")
+
+# How long a process that is about to exit lingers for each child. Past that, the child goes on alone.
+STAGE_PATIENCE_S = 300.0
+PUBLISH_PATIENCE_S = 3.0
+
+
+class Profiler(Protocol):
+    def export_chrome_trace(self, path: str, /) -> object: ...
+
+
+def trace_handler(
+    lake: Location,
+    *,
+    run: str | None = None,
+    trace_dir: str | os.PathLike[str] = "traces",
+    worker_name: str | None = None,
+    use_gzip: bool = False,
+    labels: Mapping[str, str] | None = None,
+    step_marker: str | None = None,
+    tables: Literal["all", "summary"] = "all",
+    views: Literal["none", "default", "all"] = "default",
+    publish: bool = True,
+) -> Callable[[Profiler], None]:
+    """A callback for `torch.profiler.profile(on_trace_ready=...)` that puts each trace in `lake`.
+
+    Training waits only while PyTorch writes the trace, to `trace_dir/run/`, where it stays. Child processes then stage
+    and publish it. The callback never raises: a failure is a warning on the `tracemill` logger, and
+    `tracemill convert TRACE_DIR -o LAKE` makes up for it later.
+
+    `run` defaults to the script's name, and `worker_name` to `<host>_<pid>`. With `publish=False` traces stay staged
+    until the next `publish` or `convert`. The other options are those of `convert`.
+    """
+    run = run or _script_name()
+    if Path(run).is_absolute() or ".." in Path(run).parts:
+        raise ValueError(f"run must be a name or a relative path without '..', not {run!r}")
+    options = ConvertOptions(jobs=1, labels=dict(labels or {}), step_marker=step_marker, tables=tables, views=views)
+    return _Handler(absolute(lake), Path(absolute(trace_dir)), run, worker_name, use_gzip, publish, options)
+
+
+def _script_name() -> str:
+    script = Path(sys.argv[0] if sys.argv else "")
+    name = script.parent.name if script.stem == "__main__" else script.stem
+    return name if name and not name.startswith("-") else "train"
+
+
+# Holds no lock or thread, so that it can be pickled for ranks that are spawned.
+@dataclass(frozen=True)
+class _Handler:
+    lake: str
+    trace_dir: Path
+    run: str
+    worker_name: str | None
+    use_gzip: bool
+    publish: bool
+    options: ConvertOptions
+
+    def __call__(self, profiler: Profiler) -> None:
+        try:
+            root, trace = self._export(profiler)
+        except Exception:
+            log.warning("could not save the profiler's trace", exc_info=True)
+            return
+        try:
+            # Python joins such a thread at exit, also in a `multiprocessing` child, where `atexit` may not run.
+            threading.Thread(target=self._deliver, args=(root, trace), name="tracemill", daemon=False).start()
+        except RuntimeError as error:
+            self._warn(trace, error)
+
+    def _export(self, profiler: Profiler) -> tuple[Path, Path]:
+        worker = self.worker_name or f"{socket.gethostname()}_{os.getpid()}"
+        name = f"{worker}.{time.time_ns()}.pt.trace.json{'.gz' if self.use_gzip else ''}"
+        root = self._writable_root()
+        trace = root / self.run / name
+        profiler.export_chrome_trace(str(trace))
+        return root, trace
+
+    def _writable_root(self) -> Path:
+        """PyTorch exports a trace only once, and Kineto fails silently, so the folder is tried first."""
+        try:
+            (self.trace_dir / self.run).mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.trace_dir / self.run).close()
+        except OSError as error:
+            root = Path(tempfile.mkdtemp(prefix="tracemill-"))
+            (root / self.run).mkdir(parents=True, exist_ok=True)
+            log.warning("cannot write to %s, so the trace goes to %s: %s", self.trace_dir, root, error)
+            return root
+        return self.trace_dir
+
+    def _deliver(self, root: Path, trace: Path) -> None:
+        arguments = convert_arguments([trace], self.lake, {**self.options, "root": root}, "--no-publish")
+        try:
+            # A job that profiles faster than traces convert must not pile up converters.
+            with _children.staging:
+                staged = _Child(arguments).finishes_within(STAGE_PATIENCE_S)
+            if not staged:
+                log.warning("%s is still being staged; the next publish of %s will take it", trace, self.lake)
+            elif self.publish and (publisher := _children.start_publisher(self.lake)):
+                publisher.finishes_within(PUBLISH_PATIENCE_S)
+        except Exception as error:
+            self._warn(trace, error)
+
+    def _warn(self, trace: Path, error: Exception) -> None:
+        log.warning("%s is saved, but not yet in %s: %s", trace, self.lake, error)
+
+
+class _Child:
+    """A run of the program that outlives this process, and that a signal to the job's process group does not reach."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        command = [find_binary(), *arguments]
+        # Unlike a pipe, a file can still be written once this process has gone.
+        self._stderr: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=self._stderr, start_new_session=True
+        )
+
+    def finishes_within(self, seconds: float) -> bool:
+        """Raises if it ends in failure within that time."""
+        with self._stderr:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                if exit_code := self.process.wait(seconds):
+                    self._stderr.seek(0)
+                    raise failure(exit_code, self._stderr.read())
+                return True
+            return False
+
+
+class _Children:
+    """What all handlers of one process share."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.staging = threading.Lock()
+        self._starting = threading.Lock()
+        self._publishers: dict[str, list[_Child]] = {}
+
+    def start_publisher(self, lake: str) -> _Child | None:
+        """Starts none if two are running: one of them is waiting for the lock, and will find the new staging."""
+        with self._starting:
+            running = [child for child in self._publishers.get(lake, []) if child.process.poll() is None]
+            started = _Child(["publish", lake]) if len(running) < 2 else None
+            self._publishers[lake] = [*running, started] if started else running
+            return started
+
+
+_children = _Children()
+if hasattr(os, "register_at_fork"):
+    # A lock that another thread held at the fork would never be released in the child.
+    os.register_at_fork(after_in_child=_children.reset)
