@@ -7,23 +7,8 @@ pub(crate) const DAY_NS: i64 = 86_400 * SECOND_NS;
 fn months() -> impl Iterator<Item = (i64, i64, i64)> {
     (1970..).flat_map(|year| {
         let leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-        let lengths = [
-            31,
-            28 + i64::from(leap),
-            31,
-            30,
-            31,
-            30,
-            31,
-            31,
-            30,
-            31,
-            30,
-            31,
-        ];
-        (1..)
-            .zip(lengths)
-            .map(move |(month, days)| (year, month, days))
+        let lengths = [31, 28 + i64::from(leap), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+        (1..).zip(lengths).map(move |(month, days)| (year, month, days))
     })
 }
 
@@ -41,19 +26,12 @@ pub(crate) fn date(time_ns: i64) -> String {
 
 /// Reads `2026-01-05` or `2026-01-05T02:00:00` (UTC) as nanoseconds since the epoch.
 pub fn parse_time(text: &str) -> Result<i64, String> {
-    let wrong = || {
-        format!("`{text}` is not a time like 2026-01-05 or 2026-01-05T02:00:00, from 1970 to 2200")
-    };
-    let fields = text
-        .trim_end_matches('Z')
-        .split(['-', 'T', ':'])
-        .map(str::parse);
+    let wrong = || format!("`{text}` is not a time like 2026-01-05 or 2026-01-05T02:00:00, from 1970 to 2200");
+    let fields = text.trim_end_matches('Z').split(['-', 'T', ':']).map(str::parse);
     let fields: Vec<i64> = fields.collect::<Result<_, _>>().map_err(|_| wrong())?;
     let (year, month, day, seconds) = match fields[..] {
         [year, month, day] => (year, month, day, 0),
-        [year, month, day, h @ 0..24, m @ 0..60, s @ 0..60] => {
-            (year, month, day, h * 3600 + m * 60 + s)
-        }
+        [year, month, day, h @ 0..24, m @ 0..60, s @ 0..60] => (year, month, day, h * 3600 + m * 60 + s),
         _ => return Err(wrong()),
     };
     let mut days_before = 0;
@@ -72,14 +50,8 @@ mod tests {
 
     #[test]
     fn dates_follow_the_calendar() {
-        assert_eq!(
-            parse_time("2026-01-05T02:00:00"),
-            Ok(1_767_578_400 * SECOND_NS)
-        );
-        assert_eq!(
-            date(parse_time("2028-02-28").unwrap() + DAY_NS),
-            "2028-02-29"
-        );
+        assert_eq!(parse_time("2026-01-05T02:00:00"), Ok(1_767_578_400 * SECOND_NS));
+        assert_eq!(date(parse_time("2028-02-28").unwrap() + DAY_NS), "2028-02-29");
         assert!(parse_time("2026-02-29").is_err());
     }
 }

@@ -29,32 +29,18 @@ impl Capture {
             None => spec.clone(),
         };
         spec.check()?;
-        let pace = Pace {
-            all: 1.0 + spec.noise * standard_normal(spec.seed),
-            slowed_op: 1.0,
-        };
+        let pace = Pace { all: 1.0 + spec.noise * standard_normal(spec.seed), slowed_op: 1.0 };
         let step = model::training_step(&spec);
-        let mut capture = Self {
-            spec,
-            step,
-            pace,
-            collective_ends: Vec::new(),
-            duration_ns: 0,
-        };
+        let mut capture = Self { spec, step, pace, collective_ends: Vec::new(), duration_ns: 0 };
         if let Some(slowdown) = &capture.spec.slowdown {
             capture.pace.slowed_op = capture.fit_slowdown(slowdown.share);
         }
-        (capture.collective_ends, capture.duration_ns) =
-            capture.rehearse(capture.pace, capture.spec.steps);
+        (capture.collective_ends, capture.duration_ns) = capture.rehearse(capture.pace, capture.spec.steps);
         Ok(capture)
     }
 
     /// Hands `visit` the events of each step of one rank. Every call gives the same events.
-    pub(crate) fn replay(
-        &self,
-        rank: u32,
-        mut visit: impl FnMut(&[Event]) -> io::Result<()>,
-    ) -> io::Result<()> {
+    pub(crate) fn replay(&self, rank: u32, mut visit: impl FnMut(&[Event]) -> io::Result<()>) -> io::Result<()> {
         let mut state = Rank::new(&self.spec, rank, self.pace);
         let mut events = Vec::new();
         (0..self.spec.steps).try_for_each(|_| {
@@ -68,21 +54,15 @@ impl Capture {
     }
 
     pub(crate) fn pid(&self, rank: u32) -> i64 {
-        fastrand::Rng::with_seed(self.spec.seed ^ self.spec.start_ns as u64).i64(100_000..900_000)
-            + i64::from(rank)
+        fastrand::Rng::with_seed(self.spec.seed ^ self.spec.start_ns as u64).i64(100_000..900_000) + i64::from(rank)
     }
 
     pub(crate) fn file_name(&self, rank: u32) -> String {
         match self.spec.names {
             FileNames::Fixed => format!("rank{rank}.pt.trace.json"),
             FileNames::PyTorch => {
-                let written_ns =
-                    self.spec.start_ns + self.duration_ns + 1_337_000 * i64::from(rank + 1);
-                format!(
-                    "{}_{}.{written_ns}.pt.trace.json",
-                    self.host(rank),
-                    self.pid(rank)
-                )
+                let written_ns = self.spec.start_ns + self.duration_ns + 1_337_000 * i64::from(rank + 1);
+                format!("{}_{}.{written_ns}.pt.trace.json", self.host(rank), self.pid(rank))
             }
         }
     }
@@ -92,9 +72,7 @@ impl Capture {
     /// Nothing waits for a collective until the step's last one is launched, so a trial run in which they take no time
     /// tells when each rank is ready for each.
     fn rehearse(&self, pace: Pace, steps: u32) -> (Vec<i64>, i64) {
-        let mut ranks: Vec<_> = (0..self.spec.ranks)
-            .map(|rank| Rank::new(&self.spec, rank, pace))
-            .collect();
+        let mut ranks: Vec<_> = (0..self.spec.ranks).map(|rank| Rank::new(&self.spec, rank, pace)).collect();
         let (mut ends, mut events) = (Vec::new(), Vec::new());
         for _ in 0..steps {
             if ranks.len() > 1 {
@@ -125,18 +103,7 @@ impl Capture {
     fn fit_slowdown(&self, share: f64) -> f64 {
         let steps = self.spec.steps.min(FITTED_STEPS);
         let begin = Rank::new(&self.spec, 0, self.pace).now;
-        let time = |slowed_op| {
-            (self
-                .rehearse(
-                    Pace {
-                        slowed_op,
-                        ..self.pace
-                    },
-                    steps,
-                )
-                .1
-                - begin) as f64
-        };
+        let time = |slowed_op| (self.rehearse(Pace { slowed_op, ..self.pace }, steps).1 - begin) as f64;
         let wanted = time(1.0) * (1.0 + share);
         let (mut low, mut high) = (1.0, 2.0);
         while time(high) < wanted {
@@ -144,11 +111,7 @@ impl Capture {
         }
         for _ in 0..16 {
             let middle = (low + high) / 2.0;
-            *(if time(middle) < wanted {
-                &mut low
-            } else {
-                &mut high
-            }) = middle;
+            *(if time(middle) < wanted { &mut low } else { &mut high }) = middle;
         }
         low
     }
@@ -170,30 +133,15 @@ fn note_arrivals(events: &[Event], ready: &mut Vec<(i64, u64)>) {
 
 /// The spec with the steps and layers that give about `bytes`, measured on short samples.
 fn sized(spec: &Spec, bytes: u64) -> io::Result<Spec> {
-    let mut spec = Spec {
-        target_bytes: None,
-        ..spec.clone()
-    };
+    let mut spec = Spec { target_bytes: None, ..spec.clone() };
     loop {
-        let measure = |steps| {
-            kineto::write(
-                &Capture::plan(&Spec {
-                    steps,
-                    slowdown: None,
-                    ..spec.clone()
-                })?,
-                0,
-                &mut io::sink(),
-            )
-        };
+        let measure =
+            |steps| kineto::write(&Capture::plan(&Spec { steps, slowdown: None, ..spec.clone() })?, 0, &mut io::sink());
         let (one, two) = (measure(1)?, measure(2)?);
         if one <= bytes || spec.layers == 0 {
             let per_step = two - one;
             let more = (bytes.saturating_sub(one) + per_step / 2) / per_step;
-            return Ok(Spec {
-                steps: u32::try_from(more + 1).unwrap_or(u32::MAX),
-                ..spec
-            });
+            return Ok(Spec { steps: u32::try_from(more + 1).unwrap_or(u32::MAX), ..spec });
         }
         spec.layers /= 2;
     }

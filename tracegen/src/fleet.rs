@@ -35,19 +35,8 @@ pub struct JobTruth {
 impl Default for Fleet {
     /// Four jobs over ten nights of tiny traces with 1% noise and PyTorch's file names. One job is slowed by 5%.
     fn default() -> Self {
-        let spec = Spec {
-            steps: 3,
-            noise: 0.01,
-            names: FileNames::PyTorch,
-            ..Spec::tiny()
-        };
-        Self {
-            spec,
-            jobs: 4,
-            nights: 10,
-            slowed_jobs: 1,
-            slowdown_share: 0.05,
-        }
+        let spec = Spec { steps: 3, noise: 0.01, names: FileNames::PyTorch, ..Spec::tiny() };
+        Self { spec, jobs: 4, nights: 10, slowed_jobs: 1, slowdown_share: 0.05 }
     }
 }
 
@@ -55,9 +44,7 @@ impl Fleet {
     /// Writes the captures under `folder`, and `truth.csv` with the columns `job,slowed,op,share`.
     pub fn write(&self, folder: impl AsRef<Path>) -> io::Result<Vec<JobTruth>> {
         if self.nights == 0 || self.slowed_jobs > self.jobs {
-            return Err(invalid(
-                "a fleet needs at least one night, and no more slowed jobs than jobs",
-            ));
+            return Err(invalid("a fleet needs at least one night, and no more slowed jobs than jobs"));
         }
         let folder = folder.as_ref();
         fs::create_dir_all(folder)?;
@@ -67,12 +54,7 @@ impl Fleet {
             for night in 0..self.nights {
                 let start_ns = self.spec.start_ns + i64::from(night) * DAY_NS;
                 let slowdown = truth.slowdown.clone().filter(|_| night + 1 == self.nights);
-                let spec = Spec {
-                    seed: random.u64(..),
-                    start_ns,
-                    slowdown,
-                    ..self.spec.clone()
-                };
+                let spec = Spec { seed: random.u64(..), start_ns, slowdown, ..self.spec.clone() };
                 spec.write_capture(folder.join(&truth.job).join(date(start_ns)))?;
             }
         }
@@ -86,14 +68,8 @@ impl Fleet {
         random.shuffle(&mut slowed);
         let truth = |(job, slowed): (usize, bool)| {
             let op = ops[random.u32(..ops.len() as u32) as usize].clone();
-            let slowdown = self.spec.slowdown.clone().unwrap_or(Slowdown {
-                op,
-                share: self.slowdown_share,
-            });
-            JobTruth {
-                job: format!("job-{job:03}"),
-                slowdown: slowed.then_some(slowdown),
-            }
+            let slowdown = self.spec.slowdown.clone().unwrap_or(Slowdown { op, share: self.slowdown_share });
+            JobTruth { job: format!("job-{job:03}"), slowdown: slowed.then_some(slowdown) }
         };
         slowed.into_iter().enumerate().map(truth).collect()
     }

@@ -19,26 +19,18 @@ pub(crate) const LOG_SOFTMAX_BACKWARD: &str = "void at::native::(anonymous names
 pub(crate) const SUM: &str = "void at::native::reduce_kernel<128, 4, at::native::ReduceOp<c10::BFloat16, at::native::func_wrapper_t<c10::BFloat16, at::native::sum_functor<c10::BFloat16, float, c10::BFloat16>::operator()(at::TensorIterator&)::{lambda(float, float)#1}>, unsigned int, c10::BFloat16, 4> >(at::native::ReduceOp<c10::BFloat16, at::native::func_wrapper_t<c10::BFloat16, at::native::sum_functor<c10::BFloat16, float, c10::BFloat16>::operator()(at::TensorIterator&)::{lambda(float, float)#1}>, unsigned int, c10::BFloat16, 4>)";
 pub(crate) const ARGMAX: &str = "void at::native::reduce_kernel<512, 1, at::native::ReduceOp<c10::BFloat16, at::native::ArgMaxOps<float>, unsigned int, long, 4> >(at::native::ReduceOp<c10::BFloat16, at::native::ArgMaxOps<float>, unsigned int, long, 4>)";
 pub(crate) const ADAMW: &str = "void at::native::(anonymous namespace)::multi_tensor_apply_kernel<at::native::(anonymous namespace)::FusedOptimizerTensorListMetadata<4>, at::native::(anonymous namespace)::FusedAdamMathFunctor<c10::BFloat16, 4, (at::native::ADAM_MODE)1, false>, float*, double, double, double, double, double, bool, float*, float*>(at::native::(anonymous namespace)::FusedOptimizerTensorListMetadata<4>, at::native::(anonymous namespace)::FusedAdamMathFunctor<c10::BFloat16, 4, (at::native::ADAM_MODE)1, false>, float*, double, double, double, double, double, bool, float*, float*)";
-pub(crate) const ALL_REDUCE: &str =
-    "ncclDevKernel_AllReduce_Sum_bf16_RING_LL(ncclDevKernelArgsStorage<4096ul>)";
+pub(crate) const ALL_REDUCE: &str = "ncclDevKernel_AllReduce_Sum_bf16_RING_LL(ncclDevKernelArgsStorage<4096ul>)";
 
 /// The name of the elementwise kernel around `functor`.
 pub(crate) fn elementwise(functor: &str, operands: u32) -> String {
     let data = format!("std::array<char*, {operands}ul>");
-    format!(
-        "void at::native::vectorized_elementwise_kernel<4, {functor}, {data} >(int, {functor}, {data})"
-    )
+    format!("void at::native::vectorized_elementwise_kernel<4, {functor}, {data} >(int, {functor}, {data})")
 }
 
 /// A kernel that is bound by memory.
 pub(crate) fn streaming(device: Device, name: impl Into<String>, bytes: u64) -> Work {
-    let shape = Shape {
-        grid: [bytes.div_ceil(4096), 1, 1],
-        threads: 128,
-        registers: 32,
-        shared_bytes: 0,
-        occupancy_pct: 100,
-    };
+    let shape =
+        Shape { grid: [bytes.div_ceil(4096), 1, 1], threads: 128, registers: 32, shared_bytes: 0, occupancy_pct: 100 };
     let fastest_ns = bytes as f64 / device.properties().memory_bytes_per_ns;
     work(shape.kernel(device, Call::LAUNCH), name, fastest_ns, 0.72)
 }
@@ -52,10 +44,9 @@ pub(crate) fn matmul(device: Device, [m, k, n]: [u64; 3], layout: &str) -> Work 
             ),
             Call::LAUNCH_EX,
         ),
-        Device::A100 => (
-            format!("ampere_bf16_s16816gemm_bf16_128x256_ldg8_f2f_stages_64x3_{layout}"),
-            Call::DRIVER_LAUNCH,
-        ),
+        Device::A100 => {
+            (format!("ampere_bf16_s16816gemm_bf16_128x256_ldg8_f2f_stages_64x3_{layout}"), Call::DRIVER_LAUNCH)
+        }
     };
     let shape = Shape {
         grid: [m.div_ceil(128), n.div_ceil(256), 1],
@@ -67,20 +58,11 @@ pub(crate) fn matmul(device: Device, [m, k, n]: [u64; 3], layout: &str) -> Work 
     let peaks = device.properties();
     let compute_ns = (2 * m * k * n) as f64 / peaks.bf16_flops_per_ns;
     let memory_ns = (2 * (m * k + k * n + m * n)) as f64 / peaks.memory_bytes_per_ns;
-    work(
-        shape.kernel(device, call),
-        name,
-        compute_ns.max(memory_ns),
-        0.68,
-    )
+    work(shape.kernel(device, call), name, compute_ns.max(memory_ns), 0.68)
 }
 
 /// Flash attention without a mask, over `[batch, heads, tokens, head size]`.
-pub(crate) fn attention(
-    device: Device,
-    [batch, heads, tokens, size]: [u64; 4],
-    backward: bool,
-) -> Work {
+pub(crate) fn attention(device: Device, [batch, heads, tokens, size]: [u64; 4], backward: bool) -> Work {
     let (name, matmuls) = if backward {
         (
             "void pytorch_flash::flash_bwd_dq_dk_dv_loop_seqk_parallel_kernel<Flash_bwd_kernel_traits<128, 64, 128, 8, 2, 4, 2, false, false, cutlass::bfloat16_t, Flash_kernel_traits<128, 64, 128, 8, cutlass::bfloat16_t> >, false, false, false, false, true, true>(pytorch_flash::Flash_bwd_params)",
@@ -100,53 +82,26 @@ pub(crate) fn attention(
         occupancy_pct: 13,
     };
     let flops = matmuls * 2 * batch * heads * tokens * tokens * size;
-    work(
-        shape.kernel(device, Call::LAUNCH),
-        name,
-        flops as f64 / device.properties().bf16_flops_per_ns,
-        0.36,
-    )
+    work(shape.kernel(device, Call::LAUNCH), name, flops as f64 / device.properties().bf16_flops_per_ns, 0.36)
 }
 
 /// The JSON members that describe the launch of an NCCL kernel.
 pub(crate) fn nccl_geometry(device: Device) -> String {
-    Shape {
-        grid: [24, 1, 1],
-        threads: 544,
-        registers: 96,
-        shared_bytes: 103_808,
-        occupancy_pct: 5,
-    }
-    .describe(device)
+    Shape { grid: [24, 1, 1], threads: 544, registers: 96, shared_bytes: 103_808, occupancy_pct: 5 }.describe(device)
 }
 
 /// A copy between host and device.
 pub(crate) fn memcpy(name: &str, bytes: u64) -> Work {
-    work(
-        WorkKind::Memcpy { bytes },
-        name,
-        bytes as f64 / PCIE_BYTES_PER_NS,
-        0.9,
-    )
+    work(WorkKind::Memcpy { bytes }, name, bytes as f64 / PCIE_BYTES_PER_NS, 0.9)
 }
 
 pub(crate) fn memset(device: Device, bytes: u64) -> Work {
     let fastest_ns = bytes as f64 / device.properties().memory_bytes_per_ns;
-    work(
-        WorkKind::Memset { bytes },
-        "Memset (Device)",
-        fastest_ns,
-        0.8,
-    )
+    work(WorkKind::Memset { bytes }, "Memset (Device)", fastest_ns, 0.8)
 }
 
 fn work(kind: WorkKind, name: impl Into<String>, fastest_ns: f64, efficiency: f64) -> Work {
-    Work {
-        kind,
-        name: name.into(),
-        fastest_ns,
-        usual_ns: FIXED_NS + fastest_ns / efficiency,
-    }
+    Work { kind, name: name.into(), fastest_ns, usual_ns: FIXED_NS + fastest_ns / efficiency }
 }
 
 struct Shape {
@@ -159,20 +114,11 @@ struct Shape {
 
 impl Shape {
     fn kernel(&self, device: Device, call: Call) -> WorkKind {
-        WorkKind::Kernel {
-            call,
-            geometry: self.describe(device),
-        }
+        WorkKind::Kernel { call, geometry: self.describe(device) }
     }
 
     fn describe(&self, device: Device) -> String {
-        let Self {
-            grid,
-            threads,
-            registers,
-            shared_bytes,
-            occupancy_pct,
-        } = self;
+        let Self { grid, threads, registers, shared_bytes, occupancy_pct } = self;
         let blocks = grid.iter().product::<u64>() as f64 / device.properties().sms as f64;
         let warps = blocks * f64::from(threads / 32);
         format!(

@@ -92,25 +92,16 @@ struct Args {
 
 fn parse_size(text: &str) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let power = ["", "K", "M", "G"]
-        .iter()
-        .position(|known| unit.to_uppercase().trim_end_matches('B') == *known);
+    let power = ["", "K", "M", "G"].iter().position(|known| unit.to_uppercase().trim_end_matches('B') == *known);
     match (number.parse::<f64>(), power) {
-        (Ok(number), Some(power)) if number > 0.0 => {
-            Ok((number * 1000f64.powi(power as i32)) as u64)
-        }
+        (Ok(number), Some(power)) if number > 0.0 => Ok((number * 1000f64.powi(power as i32)) as u64),
         _ => Err("expected a size like 50K, 200M or 5G".into()),
     }
 }
 
 fn parse_millis(text: &str) -> Result<Duration, String> {
-    let millis = text
-        .parse::<f64>()
-        .ok()
-        .filter(|millis| (0.0..=3.6e6).contains(millis));
-    millis
-        .map(|millis| Duration::from_secs_f64(millis / 1e3))
-        .ok_or("expected milliseconds, up to an hour".into())
+    let millis = text.parse::<f64>().ok().filter(|millis| (0.0..=3.6e6).contains(millis));
+    millis.map(|millis| Duration::from_secs_f64(millis / 1e3)).ok_or("expected milliseconds, up to an hour".into())
 }
 
 fn run(args: Args) -> io::Result<()> {
@@ -122,26 +113,16 @@ fn run(args: Args) -> io::Result<()> {
         ranks: args.ranks,
         device: args.device,
         start_ns: args.start,
-        straggler: args.straggler.map(|rank| Straggler {
-            rank,
-            delay: args.straggler_delay_ms,
-        }),
+        straggler: args.straggler.map(|rank| Straggler { rank, delay: args.straggler_delay_ms }),
         noise: args.noise,
-        slowdown: args.slow_op.map(|op| Slowdown {
-            op,
-            share: args.slow_share,
-        }),
+        slowdown: args.slow_op.map(|op| Slowdown { op, share: args.slow_share }),
         dataloader_wait: args.dataloader_wait_ms,
         shapes: !args.no_shapes,
         memory: !args.no_memory,
         modules: args.modules,
         python: args.python,
         gzip: args.gzip,
-        names: if args.pytorch_names {
-            FileNames::PyTorch
-        } else {
-            FileNames::Fixed
-        },
+        names: if args.pytorch_names { FileNames::PyTorch } else { FileNames::Fixed },
     };
     match (args.output, args.jobs) {
         (None, _) => spec.write(0, io::stdout().lock()),

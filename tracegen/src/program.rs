@@ -100,10 +100,8 @@ pub(crate) struct Call {
 impl Call {
     pub(crate) const LAUNCH: Self = Self::runtime("cudaLaunchKernel", 211, 5500.0);
     pub(crate) const LAUNCH_EX: Self = Self::runtime("cudaLaunchKernelExC", 430, 6500.0);
-    pub(crate) const DRIVER_LAUNCH: Self = Self {
-        category: "cuda_driver",
-        ..Self::runtime("cuLaunchKernel", 307, 6000.0)
-    };
+    pub(crate) const DRIVER_LAUNCH: Self =
+        Self { category: "cuda_driver", ..Self::runtime("cuLaunchKernel", 307, 6000.0) };
     pub(crate) const MEMCPY: Self = Self::runtime("cudaMemcpyAsync", 41, 9000.0);
     pub(crate) const MEMSET: Self = Self::runtime("cudaMemsetAsync", 51, 4500.0);
     pub(crate) const RECORD_EVENT: Self = Self::runtime("cudaEventRecord", 135, 2000.0);
@@ -111,49 +109,30 @@ impl Call {
     pub(crate) const SYNCHRONIZE: Self = Self::runtime("cudaStreamSynchronize", 131, 4000.0);
 
     const fn runtime(name: &'static str, cbid: i64, usual_ns: f64) -> Self {
-        Self {
-            category: "cuda_runtime",
-            name,
-            cbid,
-            usual_ns,
-        }
+        Self { category: "cuda_runtime", name, cbid, usual_ns }
     }
 }
 
 /// An op's argument, as `record_shapes` sees it.
 #[derive(Clone)]
 pub(crate) enum Input {
-    Tensor {
-        dtype: &'static str,
-        item_bytes: u64,
-        dims: Vec<u64>,
-    },
+    Tensor { dtype: &'static str, item_bytes: u64, dims: Vec<u64> },
     Scalar(&'static str),
     TensorList,
 }
 
 impl Input {
     pub(crate) fn bf16(dims: &[u64]) -> Self {
-        Self::Tensor {
-            dtype: "c10::BFloat16",
-            item_bytes: 2,
-            dims: dims.to_vec(),
-        }
+        Self::Tensor { dtype: "c10::BFloat16", item_bytes: 2, dims: dims.to_vec() }
     }
 
     pub(crate) fn long(dims: &[u64]) -> Self {
-        Self::Tensor {
-            dtype: "long int",
-            item_bytes: 8,
-            dims: dims.to_vec(),
-        }
+        Self::Tensor { dtype: "long int", item_bytes: 8, dims: dims.to_vec() }
     }
 
     pub(crate) fn bytes(&self) -> u64 {
         match self {
-            Self::Tensor {
-                item_bytes, dims, ..
-            } => item_bytes * dims.iter().product::<u64>(),
+            Self::Tensor { item_bytes, dims, .. } => item_bytes * dims.iter().product::<u64>(),
             _ => 0,
         }
     }
@@ -167,25 +146,13 @@ impl Input {
 
     fn strides(&self) -> Vec<u64> {
         let dims = self.dims();
-        (1..=dims.len())
-            .map(|inner| dims[inner..].iter().product())
-            .collect()
+        (1..=dims.len()).map(|inner| dims[inner..].iter().product()).collect()
     }
 }
 
 impl Span {
-    pub(crate) fn new(
-        kind: SpanKind,
-        name: impl Into<String>,
-        inputs: &[Input],
-        body: Vec<Action>,
-    ) -> Self {
-        Self {
-            kind,
-            name: name.into(),
-            inputs: describe(inputs),
-            body,
-        }
+    pub(crate) fn new(kind: SpanKind, name: impl Into<String>, inputs: &[Input], body: Vec<Action>) -> Self {
+        Self { kind, name: name.into(), inputs: describe(inputs), body }
     }
 }
 
@@ -217,13 +184,7 @@ pub(crate) fn kernel_ops(step: &Span) -> Vec<String> {
             match action {
                 Action::Span(span) => pending.push((&span.name, &span.body)),
                 Action::Backward(body) => pending.push((name, body)),
-                Action::Launch(
-                    Stream::Compute,
-                    Work {
-                        kind: WorkKind::Kernel { .. },
-                        ..
-                    },
-                ) => names.push(name.clone()),
+                Action::Launch(Stream::Compute, Work { kind: WorkKind::Kernel { .. }, .. }) => names.push(name.clone()),
                 _ => {}
             }
         }

@@ -116,9 +116,7 @@ impl<'a> Rank<'a> {
             spec,
             rank,
             pace,
-            random: fastrand::Rng::with_seed(
-                fastrand::Rng::with_seed(spec.seed).u64(..) ^ u64::from(rank),
-            ),
+            random: fastrand::Rng::with_seed(fastrand::Rng::with_seed(spec.seed).u64(..) ^ u64::from(rank)),
             now: 300_000,
             stream_free: Default::default(),
             on_autograd_thread: false,
@@ -139,12 +137,7 @@ impl<'a> Rank<'a> {
     pub(crate) fn step(&mut self, step: &'a Span, ends: &[i64], events: &mut Vec<Event<'a>>) {
         events.clear();
         self.steps += 1;
-        Run {
-            rank: self,
-            ends,
-            events,
-        }
-        .span(step, Scope::default());
+        Run { rank: self, ends, events }.span(step, Scope::default());
     }
 
     fn jitter(&mut self, usual_ns: f64, spread: f64) -> f64 {
@@ -172,9 +165,7 @@ impl<'a> Rank<'a> {
 
     fn occupy(&mut self, stream: Stream, time: &Range<i64>) {
         self.stream_free[stream as usize] = time.end;
-        self.mirrors[stream as usize]
-            .get_or_insert(time.clone())
-            .end = time.end;
+        self.mirrors[stream as usize].get_or_insert(time.clone()).end = time.end;
     }
 }
 
@@ -187,12 +178,7 @@ struct Run<'r, 'a> {
 impl<'a> Run<'_, 'a> {
     fn note(&mut self, time: Range<i64>, scope: Scope, what: What<'a>) {
         let on_autograd_thread = self.rank.on_autograd_thread;
-        self.events.push(Event {
-            time,
-            on_autograd_thread,
-            external_id: scope.external_id,
-            what,
-        });
+        self.events.push(Event { time, on_autograd_thread, external_id: scope.external_id, what });
     }
 
     fn actions(&mut self, actions: &'a [Action], scope: Scope) {
@@ -206,10 +192,7 @@ impl<'a> Run<'_, 'a> {
                 Action::Synchronize => self.synchronize(scope),
                 Action::Memory { address, bytes } => self.memory(address, bytes, scope),
                 Action::LoadBatch => {
-                    self.rank.now += self
-                        .rank
-                        .jitter(40e3 + spec.dataloader_wait.as_nanos() as f64, 0.01)
-                        as i64
+                    self.rank.now += self.rank.jitter(40e3 + spec.dataloader_wait.as_nanos() as f64, 0.01) as i64
                 }
                 Action::Straggle => {
                     let late = spec.straggler.filter(|late| late.rank == self.rank.rank);
@@ -238,48 +221,22 @@ impl<'a> Run<'_, 'a> {
             SpanKind::Frame | SpanKind::Module(_) => self.actions(&span.body, scope),
             SpanKind::Step | SpanKind::Annotation => self.annotation(span, scope),
             _ => {
-                let slowed = spec
-                    .slowdown
-                    .as_ref()
-                    .is_some_and(|slowdown| slowdown.op == span.name);
+                let slowed = spec.slowdown.as_ref().is_some_and(|slowdown| slowdown.op == span.name);
                 let own = self.new_scope(Scope { slowed, ..scope });
-                self.timed(
-                    span,
-                    own,
-                    What::Op {
-                        span,
-                        number: self.rank.number_of(span.kind),
-                    },
-                    own,
-                );
+                self.timed(span, own, What::Op { span, number: self.rank.number_of(span.kind) }, own);
             }
         }
     }
 
     fn new_scope(&mut self, scope: Scope) -> Scope {
         self.rank.external_ids += 1;
-        Scope {
-            external_id: self.rank.external_ids,
-            ..scope
-        }
+        Scope { external_id: self.rank.external_ids, ..scope }
     }
 
     fn frame(&mut self, span: &'a Span, scope: Scope) {
         self.rank.frames += 1;
         let id = self.rank.frames;
-        self.timed(
-            span,
-            scope,
-            What::Frame {
-                span,
-                id,
-                parent: scope.frame,
-            },
-            Scope {
-                frame: Some(id),
-                ..scope
-            },
-        );
+        self.timed(span, scope, What::Frame { span, id, parent: scope.frame }, Scope { frame: Some(id), ..scope });
     }
 
     /// Calls under an annotation keep the external id of the op around it, as they do in Kineto.
@@ -290,15 +247,7 @@ impl<'a> Run<'_, 'a> {
         let inner = std::mem::replace(&mut self.rank.mirrors, outer);
         for (stream, time) in Stream::ALL.into_iter().zip(inner) {
             if let Some(time) = time {
-                self.note(
-                    time,
-                    own,
-                    What::Mirror {
-                        span,
-                        number,
-                        stream,
-                    },
-                );
+                self.note(time, own, What::Mirror { span, number, stream });
             }
         }
     }
@@ -315,28 +264,14 @@ impl<'a> Run<'_, 'a> {
     }
 
     /// Makes a call that returns no sooner than `blocked_until`. Returns its time and correlation.
-    fn call(
-        &mut self,
-        call: Call,
-        starts_flow: bool,
-        blocked_until: i64,
-        scope: Scope,
-    ) -> (Range<i64>, i64) {
+    fn call(&mut self, call: Call, starts_flow: bool, blocked_until: i64, scope: Scope) -> (Range<i64>, i64) {
         self.rank.spend(2500.0);
         let start = self.rank.now;
         self.rank.now = start.max(blocked_until);
         self.rank.spend(call.usual_ns);
         self.rank.correlation += self.rank.random.i64(2..14);
         let (time, correlation) = (start..self.rank.now, self.rank.correlation);
-        self.note(
-            time.clone(),
-            scope,
-            What::Call {
-                call,
-                correlation,
-                starts_flow,
-            },
-        );
+        self.note(time.clone(), scope, What::Call { call, correlation, starts_flow });
         (time, correlation)
     }
 
@@ -348,45 +283,20 @@ impl<'a> Run<'_, 'a> {
             WorkKind::Memset { .. } => (Call::MEMSET, 1.0),
         };
         let (_, correlation) = self.call(call, true, 0, scope);
-        let duration = self
-            .rank
-            .jitter(work.usual_ns * factor, 0.005)
-            .max(work.fastest_ns * 1.05)
-            .ceil() as i64;
+        let duration = self.rank.jitter(work.usual_ns * factor, 0.005).max(work.fastest_ns * 1.05).ceil() as i64;
         let start = self.rank.next_slot(stream);
         let time = start..start + duration;
         self.rank.occupy(stream, &time);
-        self.note(
-            time,
-            scope,
-            What::Work {
-                work,
-                stream,
-                correlation,
-            },
-        );
+        self.note(time, scope, What::Work { work, stream, correlation });
     }
 
     fn all_reduce(&mut self, elements: u64, scope: Scope) {
         let (_, correlation) = self.call(Call::LAUNCH_EX, true, 0, scope);
         let start = self.rank.next_slot(Stream::Nccl);
-        let time = start
-            ..self
-                .ends
-                .get(self.rank.collectives)
-                .copied()
-                .unwrap_or(start);
+        let time = start..self.ends.get(self.rank.collectives).copied().unwrap_or(start);
         self.rank.collectives += 1;
         self.rank.occupy(Stream::Nccl, &time);
-        self.note(
-            time,
-            scope,
-            What::AllReduce {
-                elements,
-                sequence: self.rank.collectives as i64,
-                correlation,
-            },
-        );
+        self.note(time, scope, What::AllReduce { elements, sequence: self.rank.collectives as i64, correlation });
     }
 
     fn wait(&mut self, stream: Stream, on: Stream, scope: Scope) {
@@ -394,26 +304,13 @@ impl<'a> Run<'_, 'a> {
         let (time, correlation) = self.call(Call::WAIT_EVENT, true, 0, scope);
         let free = &mut self.rank.stream_free;
         free[stream as usize] = free[stream as usize].max(free[on as usize]);
-        self.note(
-            time.start + 100..time.end - 100,
-            scope,
-            What::StreamWait {
-                stream,
-                on,
-                record,
-                correlation,
-            },
-        );
+        self.note(time.start + 100..time.end - 100, scope, What::StreamWait { stream, on, record, correlation });
     }
 
     fn synchronize(&mut self, scope: Scope) {
         let drained = self.rank.stream_free[Stream::Compute as usize];
         let (time, correlation) = self.call(Call::SYNCHRONIZE, true, drained, scope);
-        self.note(
-            time.start + 100..time.end - 100,
-            scope,
-            What::StreamSync { correlation },
-        );
+        self.note(time.start + 100..time.end - 100, scope, What::StreamSync { correlation });
     }
 
     fn memory(&mut self, address: i64, bytes: i64, scope: Scope) {
@@ -421,19 +318,8 @@ impl<'a> Run<'_, 'a> {
         let rank = &mut *self.rank;
         rank.spend(600.0);
         rank.allocated += bytes;
-        rank.reserved = rank
-            .reserved
-            .max((rank.allocated / SEGMENT_BYTES + 1) * SEGMENT_BYTES);
+        rank.reserved = rank.reserved.max((rank.allocated / SEGMENT_BYTES + 1) * SEGMENT_BYTES);
         let (now, allocated, reserved) = (rank.now, rank.allocated, rank.reserved);
-        self.note(
-            now..now,
-            scope,
-            What::Memory {
-                address,
-                bytes,
-                allocated,
-                reserved,
-            },
-        );
+        self.note(now..now, scope, What::Memory { address, bytes, allocated, reserved });
     }
 }

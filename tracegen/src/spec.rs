@@ -107,12 +107,7 @@ impl Default for Spec {
 impl Spec {
     /// The smallest trace: one step of a few dozen events.
     pub fn tiny() -> Self {
-        Self {
-            steps: 1,
-            layers: 0,
-            memory: false,
-            ..Self::default()
-        }
+        Self { steps: 1, layers: 0, memory: false, ..Self::default() }
     }
 
     /// The ops that launch kernels on the compute stream themselves, which are those that can be slowed.
@@ -123,10 +118,7 @@ impl Spec {
     /// Streams one rank's trace as plain JSON, in large writes.
     pub fn write(&self, rank: u32, mut out: impl Write) -> io::Result<()> {
         if rank >= self.ranks {
-            return Err(invalid(format!(
-                "there is no rank {rank} among {}",
-                self.ranks
-            )));
+            return Err(invalid(format!("there is no rank {rank} among {}", self.ranks)));
         }
         kineto::write(&Capture::plan(self)?, rank, &mut out).map(drop)
     }
@@ -158,20 +150,13 @@ impl Spec {
         if !(0.0..=0.2).contains(&self.noise) {
             return Err(invalid("noise must be from 0 to 0.2"));
         }
-        if let Some(Straggler { rank, .. }) = self.straggler.filter(|late| late.rank >= self.ranks)
-        {
-            return Err(invalid(format!(
-                "the straggler, rank {rank}, is not among {} ranks",
-                self.ranks
-            )));
+        if let Some(Straggler { rank, .. }) = self.straggler.filter(|late| late.rank >= self.ranks) {
+            return Err(invalid(format!("the straggler, rank {rank}, is not among {} ranks", self.ranks)));
         }
         if let Some(Slowdown { op, share }) = &self.slowdown {
             let ops = self.kernel_ops();
             if !ops.contains(op) {
-                return Err(invalid(format!(
-                    "cannot slow `{op}`: choose from {}",
-                    ops.join(", ")
-                )));
+                return Err(invalid(format!("cannot slow `{op}`: choose from {}", ops.join(", "))));
             }
             if !(0.0..=100.0).contains(share) {
                 return Err(invalid("a slowdown must be from 0 to 100 times the step"));

@@ -73,20 +73,8 @@ impl Printer {
         let group = format!(
             r#""Group size": {size}, "dtype": "BFloat16", "In split size": "[]", "Out split size": "[]", "Process Group Name": "0", "Process Group Description": "default_pg", "Process Group Ranks": "{ranks}", "Rank": {rank}"#
         );
-        let (device, nccl_geometry) = (
-            i64::from(rank % RANKS_PER_HOST),
-            kernels::nccl_geometry(spec.device),
-        );
-        Self {
-            out: Vec::new(),
-            pid,
-            device,
-            offset_ns,
-            shapes: spec.shapes,
-            index: 0,
-            nccl_geometry,
-            group,
-        }
+        let (device, nccl_geometry) = (i64::from(rank % RANKS_PER_HOST), kernels::nccl_geometry(spec.device));
+        Self { out: Vec::new(), pid, device, offset_ns, shapes: spec.shapes, index: 0, nccl_geometry, group }
     }
 
     pub(super) fn at(&self, time_ns: i64) -> Time {
@@ -105,12 +93,7 @@ impl Printer {
         match event.what {
             What::Op { span, number } => self.op(event, span, number),
             What::Frame { span, id, parent } => self.frame(event, span, id, parent),
-            What::Memory {
-                address,
-                bytes,
-                allocated,
-                reserved,
-            } => {
+            What::Memory { address, bytes, allocated, reserved } => {
                 put!(
                     self,
                     "\n  {\n    \"ph\": \"i\", \"cat\": \"cpu_instant_event\", \"s\": \"t\", \"name\": \"[memory]\","
@@ -134,130 +117,58 @@ impl Printer {
                     ", \"Bytes\": ",
                     bytes
                 );
-                put!(
-                    self,
-                    ", \"Addr\": ",
-                    address,
-                    ", \"Device Id\": ",
-                    self.device,
-                    ", \"Device Type\": 1, "
-                );
+                put!(self, ", \"Addr\": ", address, ", \"Device Id\": ", self.device, ", \"Device Type\": 1, ");
                 self.end_with_index();
             }
-            What::Call {
-                call,
-                correlation,
-                starts_flow,
-            } => {
-                self.begin(
-                    call.category,
-                    call.name,
-                    None,
-                    self.thread(event),
-                    &event.time,
-                );
+            What::Call { call, correlation, starts_flow } => {
+                self.begin(call.category, call.name, None, self.thread(event), &event.time);
                 self.external_id(event);
-                put!(
-                    self,
-                    "\"cbid\": ",
-                    call.cbid,
-                    ", \"correlation\": ",
-                    correlation,
-                    END
-                );
+                put!(self, "\"cbid\": ", call.cbid, ", \"correlation\": ", correlation, END);
                 self.flow("ac2g", starts_flow, correlation, self.thread(event), event);
             }
-            What::Work {
-                work,
-                stream,
-                correlation,
-            } => self.work(event, work, stream, correlation),
-            What::AllReduce {
-                elements,
-                sequence,
-                correlation,
-            } => {
-                self.on_device(
-                    event,
-                    "kernel",
-                    kernels::ALL_REDUCE,
-                    Stream::Nccl,
-                    correlation,
-                    |printer| {
-                        put!(printer, printer.nccl_geometry.as_str(), ", ");
-                        printer.collective(elements, sequence);
-                    },
-                );
+            What::Work { work, stream, correlation } => self.work(event, work, stream, correlation),
+            What::AllReduce { elements, sequence, correlation } => {
+                self.on_device(event, "kernel", kernels::ALL_REDUCE, Stream::Nccl, correlation, |printer| {
+                    put!(printer, printer.nccl_geometry.as_str(), ", ");
+                    printer.collective(elements, sequence);
+                });
             }
-            What::StreamWait {
-                stream,
-                on,
-                record,
-                correlation,
-            } => {
+            What::StreamWait { stream, on, record, correlation } => {
                 self.on_device(event, "cuda_sync", "Stream Wait Event", stream, correlation, |printer| {
-                    put!(printer, "      \"cuda_sync_kind\": \"Stream Wait Event\",\n      \"wait_on_stream\": ", on.id());
-                    put!(printer, ",\n      \"wait_on_cuda_event_record_corr_id\": ", record, ",\n      \"wait_on_cuda_event_id\": ", stream.id());
+                    put!(
+                        printer,
+                        "      \"cuda_sync_kind\": \"Stream Wait Event\",\n      \"wait_on_stream\": ",
+                        on.id()
+                    );
+                    put!(
+                        printer,
+                        ",\n      \"wait_on_cuda_event_record_corr_id\": ",
+                        record,
+                        ",\n      \"wait_on_cuda_event_id\": ",
+                        stream.id()
+                    );
                 });
             }
             What::StreamSync { correlation } => {
-                self.on_device(
-                    event,
-                    "cuda_sync",
-                    "Stream Sync",
-                    Stream::Compute,
-                    correlation,
-                    |printer| {
-                        put!(printer, "      \"cuda_sync_kind\": \"Stream Sync\"");
-                    },
-                );
+                self.on_device(event, "cuda_sync", "Stream Sync", Stream::Compute, correlation, |printer| {
+                    put!(printer, "      \"cuda_sync_kind\": \"Stream Sync\"");
+                });
             }
-            What::Mirror {
-                span,
-                number,
-                stream,
-            } => {
+            What::Mirror { span, number, stream } => {
                 let number = (span.kind == SpanKind::Step).then_some(number);
-                self.begin(
-                    "gpu_user_annotation",
-                    &span.name,
-                    number,
-                    (self.device, stream.id()),
-                    &event.time,
-                );
+                self.begin("gpu_user_annotation", &span.name, number, (self.device, stream.id()), &event.time);
                 put!(self, "\"External id\": ", event.external_id, END);
             }
         }
     }
 
     /// Everything of a complete event up to its first argument.
-    fn begin(
-        &mut self,
-        category: &str,
-        name: &str,
-        name_suffix: Option<i64>,
-        (pid, tid): Track,
-        time: &Range<i64>,
-    ) {
-        put!(
-            self,
-            "\n  {\n    \"ph\": \"X\", \"cat\": \"",
-            category,
-            "\", \"name\": \"",
-            name
-        );
+    fn begin(&mut self, category: &str, name: &str, name_suffix: Option<i64>, (pid, tid): Track, time: &Range<i64>) {
+        put!(self, "\n  {\n    \"ph\": \"X\", \"cat\": \"", category, "\", \"name\": \"", name);
         if let Some(number) = name_suffix {
             put!(self, number);
         }
-        put!(
-            self,
-            "\", \"pid\": ",
-            pid,
-            ", \"tid\": ",
-            tid,
-            ",\n    \"ts\": ",
-            self.at(time.start)
-        );
+        put!(self, "\", \"pid\": ", pid, ", \"tid\": ", tid, ",\n    \"ts\": ", self.at(time.start));
         put!(self, ", \"dur\": ", Time(time.end - time.start), ARGS);
     }
 
@@ -273,22 +184,8 @@ impl Printer {
     }
 
     fn flow(&mut self, name: &str, starts: bool, id: i64, (pid, tid): Track, event: &Event) {
-        let (phase, binding) = if starts {
-            ("s", "")
-        } else {
-            ("f", ", \"bp\": \"e\"")
-        };
-        put!(
-            self,
-            "\n  {\n    \"ph\": \"",
-            phase,
-            "\", \"id\": ",
-            id,
-            ", \"pid\": ",
-            pid,
-            ", \"tid\": ",
-            tid
-        );
+        let (phase, binding) = if starts { ("s", "") } else { ("f", ", \"bp\": \"e\"") };
+        put!(self, "\n  {\n    \"ph\": \"", phase, "\", \"id\": ", id, ", \"pid\": ", pid, ", \"tid\": ", tid);
         put!(
             self,
             ", \"ts\": ",
@@ -304,11 +201,8 @@ impl Printer {
     }
 
     fn op(&mut self, event: &Event, span: &Span, number: i64) {
-        let category = if matches!(span.kind, SpanKind::Step | SpanKind::Annotation) {
-            "user_annotation"
-        } else {
-            "cpu_op"
-        };
+        let category =
+            if matches!(span.kind, SpanKind::Step | SpanKind::Annotation) { "user_annotation" } else { "cpu_op" };
         self.begin(
             category,
             &span.name,
@@ -319,24 +213,13 @@ impl Printer {
         self.external_id(event);
         put!(self, "\"Record function id\": 0, ");
         match span.kind {
-            SpanKind::Forward(_) => put!(
-                self,
-                "\"Sequence number\": ",
-                number,
-                ", \"Fwd thread id\": 0, "
-            ),
-            SpanKind::Evaluate(_) | SpanKind::Node(_) => put!(
-                self,
-                "\"Sequence number\": ",
-                number,
-                ", \"Fwd thread id\": 1, "
-            ),
+            SpanKind::Forward(_) => put!(self, "\"Sequence number\": ", number, ", \"Fwd thread id\": 0, "),
+            SpanKind::Evaluate(_) | SpanKind::Node(_) => {
+                put!(self, "\"Sequence number\": ", number, ", \"Fwd thread id\": 1, ")
+            }
             SpanKind::Comms(elements) => {
                 self.collective(elements, number);
-                put!(
-                    self,
-                    ", \"Global rank start\": 0, \"Global rank stride\": 1, "
-                );
+                put!(self, ", \"Global rank start\": 0, \"Global rank stride\": 1, ");
             }
             _ => {}
         }
@@ -345,13 +228,7 @@ impl Printer {
         }
         self.end_with_index();
         if let SpanKind::Forward(_) | SpanKind::Node(_) = span.kind {
-            self.flow(
-                "fwdbwd",
-                !event.on_autograd_thread,
-                number,
-                self.thread(event),
-                event,
-            );
+            self.flow("fwdbwd", !event.on_autograd_thread, number, self.thread(event), event);
         }
     }
 
@@ -367,13 +244,7 @@ impl Printer {
     }
 
     fn frame(&mut self, event: &Event, span: &Span, id: i64, parent: Option<i64>) {
-        self.begin(
-            "python_function",
-            &span.name,
-            None,
-            self.thread(event),
-            &event.time,
-        );
+        self.begin("python_function", &span.name, None, self.thread(event), &event.time);
         match parent {
             Some(parent) => put!(self, "\"Python parent id\": ", parent),
             None => put!(self, "\"Python parent id\": null"),
@@ -391,27 +262,13 @@ impl Printer {
             WorkKind::Memcpy { .. } => "gpu_memcpy",
             WorkKind::Memset { .. } => "gpu_memset",
         };
-        self.on_device(
-            event,
-            category,
-            &work.name,
-            stream,
-            correlation,
-            |printer| match work.kind {
-                WorkKind::Kernel { ref geometry, .. } => put!(printer, geometry.as_str()),
-                WorkKind::Memcpy { bytes } | WorkKind::Memset { bytes } => {
-                    let bandwidth =
-                        (bytes as f64 / (event.time.end - event.time.start) as f64).to_string();
-                    put!(
-                        printer,
-                        "      \"bytes\": ",
-                        bytes as i64,
-                        ", \"memory bandwidth (GB/s)\": ",
-                        bandwidth.as_str()
-                    );
-                }
-            },
-        );
+        self.on_device(event, category, &work.name, stream, correlation, |printer| match work.kind {
+            WorkKind::Kernel { ref geometry, .. } => put!(printer, geometry.as_str()),
+            WorkKind::Memcpy { bytes } | WorkKind::Memset { bytes } => {
+                let bandwidth = (bytes as f64 / (event.time.end - event.time.start) as f64).to_string();
+                put!(printer, "      \"bytes\": ", bytes as i64, ", \"memory bandwidth (GB/s)\": ", bandwidth.as_str());
+            }
+        });
     }
 
     /// A record on a stream and the flow that ends at it. `rest` prints its last arguments.

@@ -52,10 +52,7 @@ pub(crate) fn write(capture: &Capture, rank: u32, out: &mut dyn Write) -> io::Re
     ];
     for (section, _) in sections.into_iter().filter(|&(_, wanted)| wanted) {
         capture.replay(rank, |events| {
-            for event in events
-                .iter()
-                .filter(|event| Section::of(&event.what) == section)
-            {
+            for event in events.iter().filter(|event| Section::of(&event.what) == section) {
                 printer.event(event);
                 if printer.out.len() >= FLUSH_BYTES {
                     flush(&mut printer.out)?;
@@ -101,10 +98,7 @@ fn header(out: &mut Vec<u8>, capture: &Capture, rank: u32, base_ns: i64) -> io::
         )?;
     }
     writeln!(out, "\n  ],")?;
-    writeln!(
-        out,
-        r#"  "cupti_version": 22, "cuda_runtime_version": 12040, "cuda_driver_version": 12040,"#
-    )?;
+    writeln!(out, r#"  "cupti_version": 22, "cuda_runtime_version": 12040, "cuda_driver_version": 12040,"#)?;
     if spec.ranks > 1 {
         let (size, ranks) = (spec.ranks, Vec::from_iter(0..spec.ranks));
         writeln!(
@@ -133,23 +127,10 @@ fn names(printer: &mut Printer, capture: &Capture) {
         ("process_name", pid, 0, r#""name": "python3""#.to_owned()),
         ("process_labels", pid, 0, r#""labels": "CPU""#.to_owned()),
         ("process_name", device, 0, r#""name": "python3""#.to_owned()),
-        (
-            "process_labels",
-            device,
-            0,
-            format!(r#""labels": "GPU {device}""#),
-        ),
+        ("process_labels", device, 0, format!(r#""labels": "GPU {device}""#)),
     ];
-    for (tid, name) in [
-        (printer.tid(false), "python3"),
-        (printer.tid(true), "pt_autograd_0"),
-    ] {
-        rows.push((
-            "thread_name",
-            pid,
-            tid,
-            format!(r#""name": "thread {tid} ({name})""#),
-        ));
+    for (tid, name) in [(printer.tid(false), "python3"), (printer.tid(true), "pt_autograd_0")] {
+        rows.push(("thread_name", pid, tid, format!(r#""name": "thread {tid} ({name})""#)));
     }
     let used = |stream: &Stream| match stream {
         Stream::Compute => true,
@@ -157,12 +138,7 @@ fn names(printer: &mut Printer, capture: &Capture) {
         Stream::Nccl => capture.spec.ranks > 1,
     };
     for tid in Stream::ALL.into_iter().filter(used).map(Stream::id) {
-        rows.push((
-            "thread_name",
-            device,
-            tid,
-            format!(r#""name": "stream {tid} ""#),
-        ));
+        rows.push(("thread_name", device, tid, format!(r#""name": "stream {tid} ""#)));
     }
     let start = printer.at(0);
     for (name, pid, tid, args) in rows {
@@ -177,57 +153,19 @@ fn names(printer: &mut Printer, capture: &Capture) {
             ", \"tid\": ",
             tid
         );
-        put!(
-            printer,
-            ",\n    \"args\": {\n      ",
-            args.as_str(),
-            "\n    }\n  },"
-        );
+        put!(printer, ",\n    \"args\": {\n      ", args.as_str(), "\n    }\n  },");
     }
 }
 
 fn footer(printer: &mut Printer, capture: &Capture, rank: u32) {
     let duration = capture.duration_ns + 200_000;
     let (start, end) = (printer.at(0), printer.at(duration + 50_000));
-    put!(
-        printer,
-        "\n  {\n    \"ph\": \"X\", \"cat\": \"Trace\", \"ts\": ",
-        start,
-        ", \"dur\": ",
-        Time(duration)
-    );
-    put!(
-        printer,
-        ",\n    \"pid\": \"Spans\", \"tid\": \"PyTorch Profiler\",\n    \"name\": \"PyTorch Profiler (0)\","
-    );
-    put!(
-        printer,
-        "\n    \"args\": {\n      \"Op count\": 0\n    }\n  },"
-    );
-    put!(
-        printer,
-        "\n  {\n    \"name\": \"Iteration Start: PyTorch Profiler\", \"ph\": \"i\", \"s\": \"g\","
-    );
-    put!(
-        printer,
-        "\n    \"pid\": \"Traces\", \"tid\": \"Trace PyTorch Profiler\", \"ts\": ",
-        start,
-        "\n  },"
-    );
-    put!(
-        printer,
-        "\n  {\n    \"name\": \"Record Window End\", \"ph\": \"i\", \"s\": \"g\","
-    );
-    put!(
-        printer,
-        "\n    \"pid\": \"\", \"tid\": \"\", \"ts\": ",
-        end,
-        "\n  }"
-    );
-    put!(
-        printer,
-        "\n  ],\n  \"traceName\": \"",
-        capture.file_name(rank).as_str(),
-        "\"\n}\n"
-    );
+    put!(printer, "\n  {\n    \"ph\": \"X\", \"cat\": \"Trace\", \"ts\": ", start, ", \"dur\": ", Time(duration));
+    put!(printer, ",\n    \"pid\": \"Spans\", \"tid\": \"PyTorch Profiler\",\n    \"name\": \"PyTorch Profiler (0)\",");
+    put!(printer, "\n    \"args\": {\n      \"Op count\": 0\n    }\n  },");
+    put!(printer, "\n  {\n    \"name\": \"Iteration Start: PyTorch Profiler\", \"ph\": \"i\", \"s\": \"g\",");
+    put!(printer, "\n    \"pid\": \"Traces\", \"tid\": \"Trace PyTorch Profiler\", \"ts\": ", start, "\n  },");
+    put!(printer, "\n  {\n    \"name\": \"Record Window End\", \"ph\": \"i\", \"s\": \"g\",");
+    put!(printer, "\n    \"pid\": \"\", \"tid\": \"\", \"ts\": ", end, "\n  }");
+    put!(printer, "\n  ],\n  \"traceName\": \"", capture.file_name(rank).as_str(), "\"\n}\n");
 }

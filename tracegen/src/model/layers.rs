@@ -32,13 +32,7 @@ pub(super) fn forward(tape: &mut Tape) -> Vec<Action> {
     }
     let mut actions = vec![model];
     if deep {
-        actions.extend([
-            Action::Wait {
-                stream: Stream::Metrics,
-                on: Stream::Compute,
-            },
-            predictions(tape),
-        ]);
+        actions.extend([Action::Wait { stream: Stream::Metrics, on: Stream::Compute }, predictions(tape)]);
     }
     actions.push(loss(tape));
     actions
@@ -46,25 +40,10 @@ pub(super) fn forward(tape: &mut Tape) -> Vec<Action> {
 
 fn block(tape: &mut Tape) -> Action {
     let mut body = vec![layer_norm(tape)];
-    let inner = vec![
-        linear(tape, HIDDEN, 3 * HIDDEN),
-        attention(tape),
-        linear(tape, HIDDEN, HIDDEN),
-    ];
-    body.extend([
-        tape.module("Attention", "model.py(31): forward", inner),
-        residual(tape),
-        layer_norm(tape),
-    ]);
-    let inner = vec![
-        linear(tape, HIDDEN, 4 * HIDDEN),
-        gelu(tape),
-        linear(tape, 4 * HIDDEN, HIDDEN),
-    ];
-    body.extend([
-        tape.module("MLP", "model.py(52): forward", inner),
-        residual(tape),
-    ]);
+    let inner = vec![linear(tape, HIDDEN, 3 * HIDDEN), attention(tape), linear(tape, HIDDEN, HIDDEN)];
+    body.extend([tape.module("Attention", "model.py(31): forward", inner), residual(tape), layer_norm(tape)]);
+    let inner = vec![linear(tape, HIDDEN, 4 * HIDDEN), gelu(tape), linear(tape, 4 * HIDDEN, HIDDEN)];
+    body.extend([tape.module("MLP", "model.py(52): forward", inner), residual(tape)]);
     tape.module("Block", "model.py(70): forward", body)
 }
 
@@ -73,39 +52,20 @@ fn activations(width: u64) -> Input {
 }
 
 /// Launches a kernel that reads all of `inputs` and writes `output_bytes`.
-fn pass_over(
-    tape: &Tape,
-    kernel: impl Into<String>,
-    inputs: &[Input],
-    output_bytes: u64,
-) -> Vec<Action> {
+fn pass_over(tape: &Tape, kernel: impl Into<String>, inputs: &[Input], output_bytes: u64) -> Vec<Action> {
     let bytes = inputs.iter().map(Input::bytes).sum::<u64>() + output_bytes;
     launch(kernels::streaming(tape.spec.device, kernel, bytes))
 }
 
 /// An op that is one such kernel.
-fn streaming_op(
-    tape: &Tape,
-    name: &str,
-    kernel: impl Into<String>,
-    inputs: &[Input],
-    output_bytes: u64,
-) -> Action {
+fn streaming_op(tape: &Tape, name: &str, kernel: impl Into<String>, inputs: &[Input], output_bytes: u64) -> Action {
     op(name, inputs, pass_over(tape, kernel, inputs, output_bytes))
 }
 
 fn transpose(dims: [u64; 2]) -> Action {
     let matrix = Input::bf16(&dims);
-    let view = op(
-        "aten::as_strided",
-        std::slice::from_ref(&matrix),
-        Vec::new(),
-    );
-    let swap = op(
-        "aten::transpose",
-        &[matrix.clone(), Input::Scalar("0"), Input::Scalar("1")],
-        vec![view],
-    );
+    let view = op("aten::as_strided", std::slice::from_ref(&matrix), Vec::new());
+    let swap = op("aten::transpose", &[matrix.clone(), Input::Scalar("0"), Input::Scalar("1")], vec![view]);
     op("aten::t", &[matrix], vec![swap])
 }
 
@@ -121,55 +81,24 @@ fn linear(tape: &mut Tape, from: u64, to: u64) -> Action {
     let (mut body, mut backward) = (Vec::new(), Vec::new());
     // A model of this layer alone stays tiny: its input needs no gradient, and its views are left out.
     if tape.spec.layers > 0 {
-        body.extend([
-            op("aten::view", &[activations(from)], Vec::new()),
-            transpose([to, from]),
-        ]);
+        body.extend([op("aten::view", &[activations(from)], Vec::new()), transpose([to, from])]);
         let gradient = [Input::bf16(&[TOKENS, to])];
-        backward.extend([
-            transpose([from, to]),
-            mm([TOKENS, to, from], "nn"),
-            transpose([TOKENS, to]),
-        ]);
-        backward.push(streaming_op(
-            tape,
-            "aten::sum",
-            kernels::SUM,
-            &gradient,
-            2 * to,
-        ));
+        backward.extend([transpose([from, to]), mm([TOKENS, to, from], "nn"), transpose([TOKENS, to])]);
+        backward.push(streaming_op(tape, "aten::sum", kernels::SUM, &gradient, 2 * to));
     }
     backward.push(mm([to, TOKENS, from], "nt"));
     let one = Input::Scalar("1");
     body.push(tape.record(Differentiable {
         name: "aten::addmm",
-        inputs: vec![
-            Input::bf16(&[to]),
-            Input::bf16(&[TOKENS, from]),
-            Input::bf16(&[from, to]),
-            one.clone(),
-            one,
-        ],
+        inputs: vec![Input::bf16(&[to]), Input::bf16(&[TOKENS, from]), Input::bf16(&[from, to]), one.clone(), one],
         forward: launch(kernels::matmul(device, [TOKENS, from, to], "tn")),
         output_bytes: activations(to).bytes(),
         node: "AddmmBackward0",
         backward,
         parameters: from * to,
     }));
-    let linear = op(
-        "aten::linear",
-        &[
-            activations(from),
-            Input::bf16(&[to, from]),
-            Input::bf16(&[to]),
-        ],
-        body,
-    );
-    tape.module(
-        "Linear",
-        "torch/nn/modules/linear.py(124): forward",
-        vec![linear],
-    )
+    let linear = op("aten::linear", &[activations(from), Input::bf16(&[to, from]), Input::bf16(&[to])], body);
+    tape.module("Linear", "torch/nn/modules/linear.py(124): forward", vec![linear])
 }
 
 fn embedding(tape: &mut Tape) -> Action {
@@ -178,49 +107,22 @@ fn embedding(tape: &mut Tape) -> Action {
     let select = [table.clone(), Input::Scalar("0"), Input::long(&[TOKENS])];
     let gradient = [output.clone(), tokens.clone()];
     let mut scatter = launch(kernels::memset(tape.spec.device, table.bytes()));
-    scatter.extend(pass_over(
-        tape,
-        kernels::EMBEDDING_BACKWARD,
-        &gradient,
-        table.bytes(),
-    ));
+    scatter.extend(pass_over(tape, kernels::EMBEDDING_BACKWARD, &gradient, table.bytes()));
     let lookup = tape.record(Differentiable {
         name: "aten::embedding",
-        inputs: vec![
-            table,
-            tokens,
-            Input::Scalar("-1"),
-            Input::Scalar("False"),
-            Input::Scalar("False"),
-        ],
-        forward: vec![streaming_op(
-            tape,
-            "aten::index_select",
-            kernels::INDEX_SELECT,
-            &select,
-            output.bytes(),
-        )],
+        inputs: vec![table, tokens, Input::Scalar("-1"), Input::Scalar("False"), Input::Scalar("False")],
+        forward: vec![streaming_op(tape, "aten::index_select", kernels::INDEX_SELECT, &select, output.bytes())],
         output_bytes: output.bytes(),
         node: "EmbeddingBackward0",
         backward: vec![op("aten::embedding_dense_backward", &gradient, scatter)],
         parameters: VOCABULARY * HIDDEN,
     });
-    tape.module(
-        "Embedding",
-        "torch/nn/modules/sparse.py(189): forward",
-        vec![lookup],
-    )
+    tape.module("Embedding", "torch/nn/modules/sparse.py(189): forward", vec![lookup])
 }
 
 fn layer_norm(tape: &mut Tape) -> Action {
     let (x, weight) = (activations(HIDDEN), Input::bf16(&[HIDDEN]));
-    let inputs = [
-        x.clone(),
-        Input::Scalar("[2048]"),
-        weight.clone(),
-        weight,
-        Input::Scalar("1e-05"),
-    ];
+    let inputs = [x.clone(), Input::Scalar("[2048]"), weight.clone(), weight, Input::Scalar("1e-05")];
     let gradient = [x.clone(), x.clone()];
     let native = tape.record(Differentiable {
         name: "aten::native_layer_norm",
@@ -238,11 +140,7 @@ fn layer_norm(tape: &mut Tape) -> Action {
         parameters: 0,
     });
     let norm = op("aten::layer_norm", &inputs, vec![native]);
-    tape.module(
-        "LayerNorm",
-        "torch/nn/modules/normalization.py(216): forward",
-        vec![norm],
-    )
+    tape.module("LayerNorm", "torch/nn/modules/normalization.py(216): forward", vec![norm])
 }
 
 fn attention(tape: &mut Tape) -> Action {
@@ -257,18 +155,10 @@ fn attention(tape: &mut Tape) -> Action {
         forward: kernel(false),
         output_bytes: activations(HIDDEN).bytes(),
         node: "ScaledDotProductFlashAttentionBackward0",
-        backward: vec![op(
-            "aten::_scaled_dot_product_flash_attention_backward",
-            &gradient,
-            kernel(true),
-        )],
+        backward: vec![op("aten::_scaled_dot_product_flash_attention_backward", &gradient, kernel(true))],
         parameters: 0,
     };
-    op(
-        "aten::scaled_dot_product_attention",
-        &inputs[..3],
-        vec![tape.record(flash)],
-    )
+    op("aten::scaled_dot_product_attention", &inputs[..3], vec![tape.record(flash)])
 }
 
 fn gelu(tape: &mut Tape) -> Action {
@@ -277,29 +167,14 @@ fn gelu(tape: &mut Tape) -> Action {
     let backward_kernel = kernels::elementwise(kernels::GELU_BACKWARD, 3);
     let gelu = tape.record(Differentiable {
         name: "aten::gelu",
-        forward: pass_over(
-            tape,
-            kernels::elementwise(kernels::GELU, 2),
-            &inputs,
-            x.bytes(),
-        ),
+        forward: pass_over(tape, kernels::elementwise(kernels::GELU, 2), &inputs, x.bytes()),
         inputs,
         output_bytes: x.bytes(),
         node: "GeluBackward0",
-        backward: vec![streaming_op(
-            tape,
-            "aten::gelu_backward",
-            backward_kernel,
-            &gradient,
-            x.bytes(),
-        )],
+        backward: vec![streaming_op(tape, "aten::gelu_backward", backward_kernel, &gradient, x.bytes())],
         parameters: 0,
     });
-    tape.module(
-        "GELU",
-        "torch/nn/modules/activation.py(733): forward",
-        vec![gelu],
-    )
+    tape.module("GELU", "torch/nn/modules/activation.py(733): forward", vec![gelu])
 }
 
 fn residual(tape: &mut Tape) -> Action {
@@ -321,11 +196,7 @@ fn residual(tape: &mut Tape) -> Action {
 fn predictions(tape: &Tape) -> Action {
     let logits = activations(VOCABULARY);
     let argmax = kernels::streaming(tape.spec.device, kernels::ARGMAX, logits.bytes());
-    op(
-        "aten::argmax",
-        &[logits, Input::Scalar("-1")],
-        vec![Action::Launch(Stream::Metrics, argmax)],
-    )
+    op("aten::argmax", &[logits, Input::Scalar("-1")], vec![Action::Launch(Stream::Metrics, argmax)])
 }
 
 fn loss(tape: &mut Tape) -> Action {
@@ -347,14 +218,6 @@ fn loss(tape: &mut Tape) -> Action {
         )],
         parameters: 0,
     });
-    let loss = op(
-        "aten::cross_entropy_loss",
-        &[logits, Input::long(&[TOKENS])],
-        vec![softmax],
-    );
-    tape.module(
-        "CrossEntropyLoss",
-        "torch/nn/modules/loss.py(1296): forward",
-        vec![loss],
-    )
+    let loss = op("aten::cross_entropy_loss", &[logits, Input::long(&[TOKENS])], vec![softmax]);
+    tape.module("CrossEntropyLoss", "torch/nn/modules/loss.py(1296): forward", vec![loss])
 }
