@@ -27,5 +27,17 @@ table! {
         transfer_ns: Option<i64>,
         /// The rest of the duration: waiting for other ranks.
         wait_ns: Option<i64>,
+        /// `bytes` over `transfer_ns`.
+        algorithm_bytes_per_s: Option<f64>,
+        /// That times 2(n-1)/n for an all-reduce among n ranks, and (n-1)/n for all-gather, reduce-scatter and
+        /// all-to-all: the speed of one rank's link.
+        bus_bytes_per_s: Option<f64>,
+        /// `all_reduce`, `all_gather`, `reduce_scatter`, `all_to_all`, `broadcast`, `reduce`, `gather`, `scatter`,
+        /// `barrier` or `send_recv`, whatever the library calls it.
+        kind: Option<Text>,
+        /// The ranks of its group, as the trace lists them.
+        group_ranks: Option<Text>,
+        /// Whether `sequence` is the trace's own `Seq`, and not a count from 0.
+        sequence_recorded: bool,
     }
 }

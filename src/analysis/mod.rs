@@ -1,13 +1,20 @@
 //! Figures of a linked trace. Each file answers one question, and declares the table that holds the answer.
 
 pub mod collectives;
+pub mod counters;
+pub mod critical_path;
 pub mod devices;
 pub mod findings;
+pub mod idle_stats;
+pub mod kernel_sequences;
 pub mod kernel_stats;
+pub mod launch_stats;
+pub mod memory_peaks;
 pub mod memory_stats;
 pub mod module_stats;
 pub mod op_stats;
 pub mod problems;
+pub mod rank_stats;
 pub mod ranks;
 mod settings;
 pub mod short_name;

@@ -72,6 +72,16 @@ table! {
         self_device_per_step_ns: Option<i64>,
         /// Whether any of the calls has a call stack.
         has_call_stack: bool,
+        /// The FLOPs of all calls, from shapes and types. Only one op of a nest counts.
+        flops: Option<i64>,
+        /// The least that those calls read and write.
+        moved_bytes: Option<i64>,
+        /// The least time they need: the larger of FLOPs over the device's peak and bytes over its bandwidth.
+        roofline_ns: Option<i64>,
+        /// `compute` or `memory`: which of the two is larger.
+        bound_by: Option<Text>,
+        /// The time they took: the part of `device_ns` in the calls that `roofline_ns` counts.
+        roofline_device_ns: Option<i64>,
     }
 }
 
@@ -189,7 +199,7 @@ pub fn rows(trace: &Trace) -> (Vec<OpStatRow>, Vec<OpShapeStatRow>) {
         };
     }
     let text = |sym: Option<Sym>| sym.map(|sym| trace.text(sym));
-    let shape_row = |(group, totals): (Group, Totals)| row!(OpShapeStatRow, group, totals, input_shapes: text(group.shapes), input_types: text(group.types));
+    let shape_row = |(group, totals): (Group, Totals)| row!(OpShapeStatRow, group, totals, input_shapes: text(group.shapes), input_types: text(group.types), flops: None, moved_bytes: None, roofline_ns: None, bound_by: None, roofline_device_ns: None);
     let name_row = |(group, totals): (Group, Totals)| row!(OpStatRow, group, totals);
     (by_name.into_iter().map(name_row).collect(), by_shape.into_iter().map(shape_row).collect())
 }

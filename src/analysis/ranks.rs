@@ -3,10 +3,13 @@
 use anyhow::Result;
 
 use super::collectives::CollectiveRow;
+use super::findings::FindingRow;
+use super::problems::ProblemRow;
+use super::rank_stats::RankRow;
 use crate::schema::{Row, Rows, Source, Table, Text};
 
 /// The tables whose rows depend on the other traces of a capture.
-pub const CAPTURE_TABLES: &[&Table] = &[CollectiveRow::TABLE];
+pub const CAPTURE_TABLES: &[&Table] = &[CollectiveRow::TABLE, RankRow::TABLE, ProblemRow::TABLE, FindingRow::TABLE];
 
 /// One trace of a capture.
 pub struct Member<'a> {
@@ -24,7 +27,8 @@ pub fn across_ranks(capture_id: &str, members: &[Member]) -> Result<Vec<Vec<Rows
     let rows = members.iter().map(|member| {
         let mut collectives = member.tables.rows::<CollectiveRow>()?;
         collectives.iter_mut().for_each(|row| row.capture_id = Some(capture_id.into()));
-        Ok(vec![Rows::of(&collectives)])
+        let (problems, findings) = (member.tables.rows::<ProblemRow>()?, member.tables.rows::<FindingRow>()?);
+        Ok(vec![Rows::of(&collectives), Rows::of::<RankRow>(&[]), Rows::of(&problems), Rows::of(&findings)])
     });
     rows.collect()
 }

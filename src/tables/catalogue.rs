@@ -24,6 +24,13 @@ pub const SUMMARY_TABLES: &[&Table] = &[
     analysis::memory_stats::MemoryStatRow::TABLE,
     analysis::module_stats::ModuleStatRow::TABLE,
     analysis::collectives::CollectiveRow::TABLE,
+    analysis::rank_stats::RankRow::TABLE,
+    analysis::idle_stats::IdleRow::TABLE,
+    analysis::memory_peaks::MemoryPeakRow::TABLE,
+    analysis::launch_stats::LaunchRow::TABLE,
+    analysis::critical_path::CriticalPathRow::TABLE,
+    analysis::kernel_sequences::KernelSequenceRow::TABLE,
+    analysis::counters::CounterRow::TABLE,
     analysis::findings::FindingRow::TABLE,
 ];
 
