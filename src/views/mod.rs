@@ -26,8 +26,8 @@ pub fn trace_files(_tables: &dyn Source, _set: ViewSet) -> Result<Vec<ViewFile>>
     Ok(Vec::new())
 }
 
-/// The files of one trace that change with its capture. They need summary tables only.
-pub fn capture_dependent_files(_tables: &dyn Source) -> Result<Vec<ViewFile>> {
+/// The files of one trace that change with its capture, which has `workers` traces. They need summary tables only.
+pub fn capture_dependent_files(_tables: &dyn Source, _workers: usize) -> Result<Vec<ViewFile>> {
     Ok(Vec::new())
 }
 
