@@ -12,6 +12,7 @@
 mod analysis;
 mod batch;
 mod cli;
+mod compare;
 mod formats;
 mod lake;
 mod link;

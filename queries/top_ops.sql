@@ -1,0 +1,40 @@
+-- Which ops take most of the fleet's time?
+--
+-- Ops by name over all traces, ranked by their self time on the device plus that on the host. Steps and modules are
+-- left out.
+-- param job TEXT = NULL -- Only this job.
+-- param since TIMESTAMPTZ = NULL -- Only traces that began since: a date, a time, or an age such as 7d.
+-- param top BIGINT = 20 -- How many rows.
+-- empty: No trace that matches has ops. Record with `ProfilerActivity.CPU`.
+WITH chosen AS (
+    SELECT t.trace_id
+    FROM traces t CROSS JOIN params p
+    WHERE (p.job IS NULL OR t.job = p.job) AND (p.since IS NULL OR t.started_at >= p.since)
+),
+by_job AS (
+    SELECT o.job, o.kind, o.name, sum(o.calls) AS calls, sum(o.self_device_ns) AS self_device_ns,
+           sum(o.self_host_ns) AS self_host_ns
+    FROM op_stats o JOIN chosen c ON o.trace_id = c.trace_id
+    WHERE o.kind <> 'step' AND o.kind <> 'module'
+    GROUP BY o.job, o.kind, o.name
+),
+totals AS (
+    SELECT kind, name, count(*) AS jobs, sum(calls) AS calls, sum(self_device_ns) AS self_device_ns,
+           sum(self_host_ns) AS self_host_ns
+    FROM by_job
+    GROUP BY kind, name
+),
+ranked AS (
+    SELECT *, sum(self_device_ns) OVER () AS fleet_device_ns, sum(self_host_ns) OVER () AS fleet_host_ns,
+           row_number() OVER (ORDER BY -(self_device_ns + self_host_ns), name, kind) AS place
+    FROM totals
+)
+SELECT r.place, r.name, r.kind,
+       CAST(r.self_device_ns AS BIGINT) AS self_device_ns,
+       CAST(r.self_device_ns AS DOUBLE) / nullif(r.fleet_device_ns, 0) AS device_share,
+       CAST(r.self_host_ns AS BIGINT) AS self_host_ns,
+       CAST(r.self_host_ns AS DOUBLE) / nullif(r.fleet_host_ns, 0) AS host_share,
+       CAST(r.calls AS BIGINT) AS calls, r.jobs
+FROM ranked r CROSS JOIN params p
+WHERE r.place <= p.top
+ORDER BY place;

@@ -1,0 +1,116 @@
+//! A query's text, and what its comments declare: the question, the parameters, and why an answer can be empty.
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+
+use super::WrongCall;
+use super::params::Param;
+
+/// One SQL statement with its declarations.
+#[derive(Clone, Debug, Serialize)]
+pub struct Query {
+    /// The name of a shipped query; else the file's path, or `SQL`.
+    pub name: String,
+    /// The first paragraph of the opening comment.
+    pub question: String,
+    /// The rest of the opening comment.
+    pub description: String,
+    pub params: Vec<Param>,
+    pub sql: String,
+    #[serde(skip)]
+    pub(super) is_shipped: bool,
+    #[serde(skip)]
+    pub(super) reasons: Vec<Reason>,
+}
+
+/// `-- empty without NAME: MESSAGE`, or `-- empty: MESSAGE`.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Reason {
+    /// The message holds if this table, or this part of the `WITH` clause, has no rows.
+    pub without: Option<String>,
+    pub message: String,
+}
+
+impl Query {
+    /// Reads the declarations of a user's SQL. A bad one is a [`WrongCall`].
+    pub fn parse(name: &str, sql: &str) -> Result<Query> {
+        let sql = sql.trim_start_matches('\u{feff}');
+        let (mut params, mut reasons, mut prose) = (Vec::<Param>::new(), Vec::new(), Vec::new());
+        let lines = sql.lines().map(str::trim).filter(|line| !line.is_empty());
+        for comment in lines.map_while(|line| line.strip_prefix("--")).map(str::trim) {
+            if let Some(declaration) = comment.strip_prefix("param ") {
+                let param = Param::parse(declaration).map_err(|cause| WrongCall(format!("{name}: {cause}")))?;
+                if params.iter().any(|earlier| earlier.name == param.name) {
+                    bail!(WrongCall(format!("{name}: the parameter `{}` is declared twice", param.name)));
+                }
+                params.push(param);
+            } else if let Some(reason) = Reason::parse(comment) {
+                reasons.push(reason);
+            } else {
+                prose.push(comment);
+            }
+        }
+        let mut paragraphs = prose.split(|line| line.is_empty()).filter(|lines| !lines.is_empty());
+        Ok(Query {
+            name: name.into(),
+            question: paragraphs.next().unwrap_or_default().join(" "),
+            description: paragraphs.map(|lines| lines.join(" ")).collect::<Vec<_>>().join("\n"),
+            params,
+            sql: sql.into(),
+            is_shipped: false,
+            reasons,
+        })
+    }
+
+    /// SQL that gives one row of a table or of a part of the `WITH` clause, if it has any.
+    ///
+    /// The statement's own `SELECT` is taken to be the last that starts a line.
+    pub(super) fn probe(&self, relation: &str) -> String {
+        let with_clause = self.sql.rfind("\nSELECT").map_or("", |end| &self.sql[..end]);
+        format!("{with_clause}\nSELECT * FROM {relation} LIMIT 1")
+    }
+
+    /// Whether the word stands in the SQL, outside comments.
+    pub(super) fn mentions(&self, word: &str) -> bool {
+        let code = self.sql.lines().filter(|line| !line.trim_start().starts_with("--"));
+        code.flat_map(|line| line.split(|letter: char| !letter.is_alphanumeric() && letter != '_')).any(|w| w == word)
+    }
+}
+
+impl Reason {
+    fn parse(comment: &str) -> Option<Reason> {
+        let (condition, message) = comment.strip_prefix("empty")?.split_once(':')?;
+        let without = match condition {
+            "" => None,
+            _ => Some(condition.strip_prefix(" without ")?.into()),
+        };
+        Some(Reason { without, message: message.trim().into() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SQL: &str = "-- Which is\n-- slow?\n--\n-- By step.\n-- param top BIGINT = 3\n\
+                       -- empty without few: Too few.\n-- empty: None.\n\
+                       WITH few AS (\n  SELECT 1\n)\n-- param late TEXT = NULL\nSELECT * FROM few";
+
+    #[test]
+    fn the_opening_comment_is_read() {
+        let query = Query::parse("slow", SQL).unwrap();
+        assert_eq!((&*query.question, &*query.description), ("Which is slow?", "By step."));
+        assert_eq!(query.params.iter().map(|param| &param.name).collect::<Vec<_>>(), ["top"]);
+        assert_eq!(query.reasons[0], Reason { without: Some("few".into()), message: "Too few.".into() });
+        assert_eq!(query.reasons[1].without, None);
+        assert!(query.mentions("few") && !query.mentions("top") && !query.mentions("fe"));
+    }
+
+    #[test]
+    fn a_bad_declaration_is_a_wrong_call() {
+        for bad in ["a", "a BLOB = 1", "a BIGINT = x", "a-b TEXT = NULL", "a TEXT = NULL\n-- param a TEXT = NULL"] {
+            let error = Query::parse("mine.sql", &format!("-- param {bad}\nSELECT 1")).unwrap_err();
+            assert!(error.is::<WrongCall>() && error.to_string().starts_with("mine.sql: "), "{bad}: {error}");
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Runs SQL in polars. No other file names a polars type.
+
+use std::cell::Cell as Flag;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, LargeStringArray, TimestampMicrosecondArray};
+use polars::prelude::{
+    AnyValue, Column, DataFrame, DataType, Field, HiveOptions, IntoLazy, LazyFrame, PlRefPath, PolarsError,
+    PolarsResult, ScanArgsParquet, ScanSources, Schema, Series, TimeUnit, TimeZone, col, lit,
+};
+use polars::sql::SQLContext;
+
+use super::answer::AnswerColumn;
+use super::{Param, Value, WrongCall};
+use crate::schema::{Table, Text, Type};
+
+/// The Parquet files of one table.
+pub enum Files {
+    Paths(Vec<PathBuf>),
+    Contents(Vec<bytes::Bytes>),
+}
+
+/// The tables that one statement can see.
+pub(super) struct Engine(SQLContext);
+
+/// The names that a statement reads from, as it spells them.
+pub(super) fn tables_in(sql: &str) -> Result<Vec<String>> {
+    polars::sql::extract_table_identifiers(sql, false, true).map_err(blame)
+}
+
+impl Engine {
+    pub fn new(params: &[Param]) -> Result<Engine> {
+        let context = SQLContext::new();
+        let column = |param: &Param| {
+            let value = match &param.default {
+                Value::Null => AnyValue::Null,
+                Value::Int(number) => AnyValue::Int64(*number),
+                Value::Float(number) => AnyValue::Float64(*number),
+                Value::Bool(truth) => AnyValue::Boolean(*truth),
+                Value::Text(text) => AnyValue::String(text),
+                Value::Timestamp(time) => AnyValue::Datetime(time.0, TimeUnit::Microseconds, Some(&TimeZone::UTC)),
+            };
+            Series::from_any_values_and_dtype(param.name.as_str().into(), &[value], &data_type(param.ty), true)
+        };
+        let columns: PolarsResult<Vec<Column>> = params.iter().map(|param| Ok(column(param)?.into())).collect();
+        context.register("params", DataFrame::new(1, columns?)?.lazy());
+        Ok(Engine(context))
+    }
+
+    /// Offers a table under `name`. Nothing is read yet. Columns that an older file lacks are null.
+    pub fn add(&self, name: &str, table: &Table, files: Files, only: Option<&[Text]>) -> Result<()> {
+        let schema: Schema =
+            table.columns().map(|column| Field::new(column.name.into(), data_type(column.ty))).collect();
+        let sources = match files {
+            Files::Paths(paths) => {
+                // An absolute path is never taken for a URL or for `~`.
+                let absolute = |path| Ok(PlRefPath::try_from_pathbuf(std::path::absolute(path)?)?);
+                ScanSources::Paths(paths.iter().map(absolute).collect::<Result<Vec<_>>>()?.into())
+            }
+            Files::Contents(files) => {
+                ScanSources::Buffers(files.into_iter().map(|file| Vec::from(file).into()).collect())
+            }
+        };
+        let mut frame = match sources.is_empty() {
+            true => DataFrame::empty_with_schema(&schema).lazy(),
+            false => {
+                let options = ScanArgsParquet {
+                    glob: false,
+                    hive_options: HiveOptions::new_disabled(),
+                    schema: Some(Arc::new(schema)),
+                    allow_missing_columns: true,
+                    ..Default::default()
+                };
+                LazyFrame::scan_parquet_sources(sources, options)?
+            }
+        };
+        if let Some(trace_ids) = only {
+            let ids: Vec<_> = trace_ids.iter().map(|id| AnyValue::String(id)).collect();
+            let ids = Series::from_any_values_and_dtype("".into(), &ids, &DataType::String, true)?;
+            frame = frame.filter(col("trace_id").is_in(lit(ids).implode(false), false));
+        }
+        self.0.register(name, frame);
+        Ok(())
+    }
+
+    pub fn run(&mut self, sql: &str) -> Result<Vec<AnswerColumn>> {
+        let frame = self.0.execute(sql).and_then(LazyFrame::collect).map_err(blame)?;
+        Ok(frame.columns().iter().map(answer_column).collect::<PolarsResult<_>>()?)
+    }
+}
+
+fn data_type(ty: Type) -> DataType {
+    match ty {
+        Type::Int => DataType::Int64,
+        Type::Float => DataType::Float64,
+        Type::Bool => DataType::Boolean,
+        Type::Text => DataType::String,
+        Type::Timestamp => DataType::Datetime(TimeUnit::Microseconds, Some(TimeZone::UTC)),
+    }
+}
+
+/// Brings a column to one of the lake's five types. Lists and structs become JSON text, and the rest plain text.
+fn answer_column(column: &Column) -> PolarsResult<AnswerColumn> {
+    let series = column.as_materialized_series();
+    let as_integers = || series.dtype().is_integer().then(|| series.strict_cast(&DataType::Int64).ok()).flatten();
+    let (ty, cells): (Type, ArrayRef) = match (series.dtype(), as_integers()) {
+        (_, Some(integers)) => (Type::Int, Arc::new(integers.i64()?.iter().collect::<Int64Array>())),
+        (dtype, _) if dtype.is_float() || dtype.is_decimal() => {
+            (Type::Float, Arc::new(series.cast(&DataType::Float64)?.f64()?.iter().collect::<Float64Array>()))
+        }
+        (DataType::Boolean, _) => (Type::Bool, Arc::new(series.bool()?.iter().collect::<BooleanArray>())),
+        (DataType::String, _) => (Type::Text, Arc::new(series.str()?.iter().collect::<LargeStringArray>())),
+        (DataType::Datetime(_, zone), _) => {
+            let micros =
+                series.cast(&DataType::Datetime(TimeUnit::Microseconds, zone.clone()))?.cast(&DataType::Int64)?;
+            let times: TimestampMicrosecondArray = micros.i64()?.iter().collect();
+            (Type::Timestamp, Arc::new(times.with_timezone("UTC")))
+        }
+        _ => {
+            let text = |value| match as_json(value) {
+                serde_json::Value::Null => None,
+                serde_json::Value::String(text) => Some(text),
+                nested => Some(nested.to_string()),
+            };
+            (Type::Text, Arc::new(series.rechunk().iter().map(text).collect::<LargeStringArray>()))
+        }
+    };
+    Ok(AnswerColumn { name: column.name().to_string(), ty, cells })
+}
+
+fn as_json(value: AnyValue) -> serde_json::Value {
+    match value.into_static() {
+        AnyValue::Null => serde_json::Value::Null,
+        AnyValue::Boolean(truth) => truth.into(),
+        AnyValue::List(items) | AnyValue::Array(items, _) => items.rechunk().iter().map(as_json).collect(),
+        AnyValue::StructOwned(parts) => {
+            let (values, fields) = *parts;
+            fields.iter().map(|field| field.name().to_string()).zip(values.into_iter().map(as_json)).collect()
+        }
+        other if other.is_float() => other.extract::<f64>().into(),
+        other => match other.is_integer().then(|| other.extract::<i64>()).flatten() {
+            Some(number) => number.into(),
+            None => other.str_value().into(),
+        },
+    }
+}
+
+/// Tells a fault of the SQL from a fault of the files, and drops the plan that polars appends.
+fn blame(error: PolarsError) -> anyhow::Error {
+    let mut cause = &error;
+    while let PolarsError::Context { error, .. } | PolarsError::ExprContext { error, .. } = cause {
+        cause = error;
+    }
+    let text = cause.to_string();
+    let message = text.split("\n\nResolved plan").next().unwrap_or_default().trim().to_owned();
+    match cause {
+        PolarsError::IO { .. } | PolarsError::ComputeError(_) | PolarsError::NoData(_) => anyhow!(message),
+        _ => WrongCall(message).into(),
+    }
+}
+
+/// Turns a panic into an error. polars can panic on a file that is replaced while it is read, and on odd SQL.
+pub(super) fn without_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    static QUIET: std::sync::Once = std::sync::Once::new();
+    thread_local!(static CATCHING: Flag<bool> = const { Flag::new(false) });
+    QUIET.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            // A panic on one of polars' own threads is raised again on the caller's.
+            let in_polars = panic.location().is_some_and(|place| place.file().contains("polars"));
+            if !in_polars && !CATCHING.get() {
+                report(panic);
+            }
+        }));
+    });
+    CATCHING.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+    CATCHING.set(false);
+    outcome.unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        Err(anyhow!("the query engine failed: {}", text.unwrap_or("no cause given")))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_an_error() {
+        let error = without_panics::<()>(|| panic!("out of {}", 1 + 1)).unwrap_err();
+        assert_eq!(error.to_string(), "the query engine failed: out of 2");
+    }
+}

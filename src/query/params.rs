@@ -1,0 +1,173 @@
+//! Parameters. They reach a query as the values of the one-row table `params`, and never as SQL text.
+
+use anyhow::{Result, bail};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use serde::Serialize;
+
+use super::{Query, Value, WrongCall, shipped};
+use crate::schema::{Timestamp, Type};
+
+/// `-- param NAME TYPE = DEFAULT -- MEANING`
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Param {
+    pub name: String,
+    #[serde(rename = "type", serialize_with = "serialize_type")]
+    pub ty: Type,
+    pub default: Value<'static>,
+    pub meaning: String,
+}
+
+fn serialize_type<S: serde::Serializer>(ty: &Type, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(sql_type(*ty))
+}
+
+fn sql_type(ty: Type) -> &'static str {
+    match ty {
+        Type::Int => "BIGINT",
+        Type::Float => "DOUBLE",
+        Type::Bool => "BOOLEAN",
+        Type::Text => "TEXT",
+        Type::Timestamp => "TIMESTAMPTZ",
+    }
+}
+
+impl Param {
+    pub fn type_name(&self) -> &'static str {
+        sql_type(self.ty)
+    }
+
+    pub(super) fn parse(declaration: &str) -> Result<Param, String> {
+        let malformed = || format!("`-- param {declaration}` should read like `-- param job TEXT = NULL`");
+        let (declared, meaning) = declaration.split_once(" -- ").unwrap_or((declaration, ""));
+        let (head, default) = declared.split_once('=').unwrap_or((declared, "NULL"));
+        let [name, ty] = head.split_whitespace().collect::<Vec<_>>()[..] else { return Err(malformed()) };
+        if !name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_') {
+            return Err(malformed());
+        }
+        let ty = match ty.to_ascii_uppercase().as_str() {
+            "TEXT" | "VARCHAR" => Type::Text,
+            "BIGINT" | "INTEGER" | "INT" => Type::Int,
+            "DOUBLE" | "FLOAT" | "REAL" => Type::Float,
+            "BOOLEAN" | "BOOL" => Type::Bool,
+            "TIMESTAMPTZ" | "TIMESTAMP" => Type::Timestamp,
+            _ => return Err(format!("`{ty}` is none of TEXT, BIGINT, DOUBLE, BOOLEAN and TIMESTAMPTZ")),
+        };
+        let mut param = Param { name: name.into(), ty, default: Value::Null, meaning: meaning.trim().into() };
+        let default = default.trim();
+        if !default.eq_ignore_ascii_case("NULL") {
+            let quoted = default.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+            param.default = param.value(&quoted.map_or(default.into(), |text| text.replace("''", "'")))?;
+        }
+        Ok(param)
+    }
+
+    fn value(&self, text: &str) -> Result<Value<'static>, String> {
+        let (value, expected) = match self.ty {
+            Type::Text => return Ok(Value::Text(text.to_owned().into())),
+            Type::Int => (text.parse().ok().map(Value::Int), "a whole number"),
+            Type::Float => (text.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::Float), "a number"),
+            Type::Bool => (text.to_ascii_lowercase().parse().ok().map(Value::Bool), "`true` or `false`"),
+            Type::Timestamp => (parse_time(text).map(Value::Timestamp), "a date, a time in UTC, or an age such as 7d"),
+        };
+        value.ok_or_else(|| format!("the parameter `{}` takes {expected}, not `{text}`", self.name))
+    }
+
+    fn default_sql(&self) -> String {
+        let literal = match &self.default {
+            Value::Null => "NULL".into(),
+            value @ (Value::Text(_) | Value::Timestamp(_)) => format!("'{}'", value.to_string().replace('\'', "''")),
+            value => value.to_string(),
+        };
+        format!("CAST({literal} AS {}) AS \"{}\"", self.type_name(), self.name)
+    }
+}
+
+fn parse_time(text: &str) -> Option<Timestamp> {
+    let zoned = || Some(DateTime::parse_from_rfc3339(text).ok()?.to_utc());
+    let plain = || Some(text.replacen(' ', "T", 1).parse::<NaiveDateTime>().ok()?.and_utc());
+    let date = || Some(text.parse::<NaiveDate>().ok()?.and_time(NaiveTime::MIN).and_utc());
+    let age = || Utc::now().checked_sub_signed(chrono::Duration::from_std(humantime::parse_duration(text).ok()?).ok()?);
+    zoned().or_else(plain).or_else(date).or_else(age).map(|time| Timestamp(time.timestamp_micros()))
+}
+
+/// The parameters of all shipped queries. A name has one type and one default in all of them.
+fn shipped_params() -> Vec<&'static Param> {
+    let mut params: Vec<_> = shipped().iter().flat_map(|query| &query.params).collect();
+    params.sort_by_key(|param| &param.name);
+    params.dedup_by_key(|param| &param.name);
+    params
+}
+
+/// The statement that gives DuckDB the table `params`, with the defaults of the shipped queries.
+pub fn params_sql() -> String {
+    let columns: Vec<_> = shipped_params().into_iter().map(Param::default_sql).collect();
+    format!(
+        "-- The parameters of the shipped queries. Set one with, say, UPDATE params SET job = 'my-job';\n\
+         CREATE OR REPLACE TABLE params AS SELECT\n    {};\n",
+        columns.join(",\n    ")
+    )
+}
+
+/// The columns of `params` for one call, each with the given value in place of its default.
+///
+/// As in DuckDB, a user's SQL also sees the parameters of the shipped queries. One that nothing declares is text.
+pub(super) fn bind(query: &Query, given: &[(String, String)]) -> Result<Vec<Param>> {
+    let mut bound = query.params.clone();
+    if !query.is_shipped {
+        let undeclared = |param: &&Param| query.params.iter().all(|own| own.name != param.name);
+        bound.extend(shipped_params().into_iter().filter(undeclared).cloned());
+    }
+    for (name, text) in given {
+        let declared = query.params.iter().any(|param| param.name == *name);
+        if !declared && (query.is_shipped || !query.mentions("params") || !query.mentions(name)) {
+            bail!(WrongCall(unknown(query, name)));
+        }
+        match bound.iter_mut().find(|param| param.name == *name) {
+            Some(param) => param.default = param.value(text).map_err(WrongCall)?,
+            None => {
+                let default = Value::Text(text.clone().into());
+                bound.push(Param { name: name.clone(), ty: Type::Text, default, meaning: String::new() });
+            }
+        }
+    }
+    Ok(bound)
+}
+
+fn unknown(query: &Query, name: &str) -> String {
+    let names: Vec<_> = query.params.iter().map(|param| param.name.as_str()).collect();
+    match names.is_empty() {
+        true => format!(
+            "the query does not use a parameter `{name}`. SQL reads one as `params.{name}`, after `CROSS JOIN params`"
+        ),
+        false => format!("`{}` has no parameter `{name}`. It has: {}", query.name, names.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_default_survives_the_trip_to_sql() {
+        let param = Param::parse("who TEXT = 'it''s = me' -- A name.").unwrap();
+        assert_eq!(param.default_sql(), r#"CAST('it''s = me' AS TEXT) AS "who""#);
+        assert_eq!(param.meaning, "A name.");
+    }
+
+    #[test]
+    fn times_are_utc() {
+        for text in ["2026-01-05", "2026-01-05 00:00:00", "2026-01-05T01:00:00+01:00"] {
+            assert_eq!(parse_time(text).unwrap().to_string(), "2026-01-05T00:00:00Z");
+        }
+        assert!(parse_time("7d") < parse_time("6d") && parse_time("7d").is_some());
+        assert_eq!(parse_time("yesterday"), None);
+    }
+
+    #[test]
+    fn shipped_queries_agree_on_each_parameter() {
+        for param in shipped().iter().flat_map(|query| &query.params) {
+            let common = shipped_params().into_iter().find(|common| common.name == param.name).unwrap();
+            assert_eq!((param.ty, &param.default), (common.ty, &common.default), "{}", param.name);
+        }
+    }
+}
