@@ -1,7 +1,25 @@
 //! Tables to the JSON answers of the profiler plugin's API.
 
-use anyhow::Result;
+mod diff;
+mod distributed;
+mod facts;
+mod kernels;
+mod memory;
+mod modules;
+mod operators;
+mod overview;
+mod refusal;
+mod shapes;
+mod tree;
+mod units;
+mod view;
 
+use anyhow::{Context, Result};
+
+use self::distributed::CaptureView;
+pub use self::refusal::{Refusal, lacks, wrong_call};
+pub use self::units::Micros;
+use self::view::{FILES, TraceView};
 use crate::analysis::ranks::Member;
 use crate::schema::Source;
 
@@ -22,16 +40,27 @@ pub enum ViewSet {
 pub type ViewFile = (&'static str, Vec<u8>);
 
 /// The files of one trace. Views for which it has nothing are left out.
-pub fn trace_files(_tables: &dyn Source, _set: ViewSet) -> Result<Vec<ViewFile>> {
-    Ok(Vec::new())
+pub fn trace_files(tables: &dyn Source, set: ViewSet) -> Result<Vec<ViewFile>> {
+    let mut files = Vec::new();
+    for (name, _, view) in FILES.iter().filter(|&&(_, smallest, _)| set == smallest || set == ViewSet::All) {
+        match view.render(tables, 1) {
+            Ok(rendered) => files.extend((!rendered.is_empty).then_some((*name, rendered.json))),
+            Err(error) if error.is::<Refusal>() => {}
+            Err(error) => return Err(error).with_context(|| format!("the view `{name}`")),
+        }
+    }
+    Ok(files)
 }
 
 /// The files of one trace that change with its capture, which has `workers` traces. They need summary tables only.
-pub fn capture_dependent_files(_tables: &dyn Source, _workers: usize) -> Result<Vec<ViewFile>> {
-    Ok(Vec::new())
+pub fn capture_dependent_files(tables: &dyn Source, workers: usize) -> Result<Vec<ViewFile>> {
+    Ok(vec![("overview", TraceView::Overview.render(tables, workers)?.json)])
 }
 
 /// The files of a capture, from its members' summary tables. There are none without communication.
-pub fn capture_files(_members: &[Member]) -> Result<Vec<ViewFile>> {
-    Ok(Vec::new())
+pub fn capture_files(members: &[Member]) -> Result<Vec<ViewFile>> {
+    if !distributed::communicates(members)? {
+        return Ok(Vec::new());
+    }
+    CaptureView::FILES.iter().map(|&(name, view)| Ok((name, view.render(members)?))).collect()
 }

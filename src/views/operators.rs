@@ -1,0 +1,279 @@
+//! `/operation`, `/operation/table` and `/operation/stack`: the times of operators.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use serde::Serialize;
+
+use super::facts::has_device_work;
+use super::refusal::lacks;
+use super::shapes::{Pie, Search, yes_or_no};
+use super::units::{Micros, percent};
+use crate::analysis::op_stats::{OpShapeStatRow, OpStatRow};
+use crate::schema::{Source, Text, select};
+use crate::tables::events::OpRow;
+use crate::trace::{Nanos, OpKind};
+
+/// Which operators a view lists, and how it groups their calls.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selection {
+    pub by_shape: bool,
+    pub search: Search,
+}
+
+impl Selection {
+    pub const BY_NAME: Self = Selection { by_shape: false, search: Search::ALL };
+    pub const BY_SHAPE: Self = Selection { by_shape: true, search: Search::ALL };
+}
+
+/// Which calls `/operation/stack` lists.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StackSelection {
+    pub by_shape: bool,
+    pub op_name: Option<String>,
+    pub input_shape: Option<String>,
+}
+
+impl StackSelection {
+    pub const ALL: Self = StackSelection { by_shape: false, op_name: None, input_shape: None };
+}
+
+#[derive(Clone, Debug, Default)]
+struct Group {
+    name: Text,
+    shape: Option<Text>,
+    call_stack: Option<Text>,
+    calls: i64,
+    host: Nanos,
+    self_host: Nanos,
+    device: Nanos,
+    self_device: Nanos,
+    tensor_core: Nanos,
+    self_tensor_core: Nanos,
+    eligible: bool,
+    has_call_stack: bool,
+}
+
+/// A [`Group`] from a row of any of the three tables that have these columns.
+macro_rules! group {
+    ($row:ident, $($field:ident: $value:expr),*) => {
+        Group {
+            name: $row.name,
+            self_host: $row.self_host_ns,
+            device: $row.device_ns,
+            self_device: $row.self_device_ns,
+            tensor_core: $row.tensor_core_ns,
+            self_tensor_core: $row.self_tensor_core_ns,
+            eligible: $row.tensor_core_eligible,
+            $($field: $value,)*
+            ..Group::default()
+        }
+    };
+}
+
+/// Groups in order of first appearance.
+#[derive(Default)]
+struct Groups {
+    places: HashMap<(Text, Option<Text>, Option<Text>), usize>,
+    groups: Vec<Group>,
+}
+
+impl Groups {
+    fn add(&mut self, part: Group) {
+        let key = (part.name.clone(), part.shape.clone(), part.call_stack.clone());
+        let place = *self.places.entry(key).or_insert(self.groups.len());
+        let Some(group) = self.groups.get_mut(place) else { return self.groups.push(part) };
+        for (sum, more) in [
+            (&mut group.calls, part.calls),
+            (&mut group.host, part.host),
+            (&mut group.self_host, part.self_host),
+            (&mut group.device, part.device),
+            (&mut group.self_device, part.self_device),
+            (&mut group.tensor_core, part.tensor_core),
+            (&mut group.self_tensor_core, part.self_tensor_core),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+        group.eligible |= part.eligible;
+        group.has_call_stack |= part.has_call_stack;
+    }
+}
+
+/// Shapes as Python prints them: one space after each comma, and none elsewhere.
+fn spaced(shapes: Option<&str>) -> Text {
+    let shapes = shapes.unwrap_or("[]");
+    let mut text = String::with_capacity(2 * shapes.len());
+    for part in shapes.split(',') {
+        text.push_str(part.trim());
+        text.push_str(", ");
+    }
+    text[..text.len() - 2].into()
+}
+
+fn is_operator(kind: &str) -> bool {
+    kind == OpKind::Operator.as_str()
+}
+
+fn groups(tables: &dyn Source, selection: &Selection) -> Result<Vec<Group>> {
+    let is_listed = |kind: &str, name: &str| is_operator(kind) && selection.search.finds(name);
+    if !selection.by_shape {
+        let rows = tables.rows::<OpStatRow>()?.into_iter().filter(|row| is_listed(&row.kind, &row.name));
+        let group =
+            |row: OpStatRow| group!(row, calls: row.calls, host: row.host_ns, has_call_stack: row.has_call_stack);
+        return Ok(rows.map(group).collect());
+    }
+    let mut groups = Groups::default();
+    tables.for_each(|row: OpShapeStatRow| {
+        if is_listed(&row.kind, &row.name) {
+            let shape = Some(spaced(row.input_shapes.as_deref()));
+            groups.add(
+                group!(row, shape: shape, calls: row.calls, host: row.host_ns, has_call_stack: row.has_call_stack),
+            );
+        }
+        Ok(())
+    })?;
+    Ok(groups.groups)
+}
+
+/// An empty pie is null.
+#[derive(Debug, Serialize)]
+pub struct Pies {
+    device_total_time: Option<Pie>,
+    device_self_time: Option<Pie>,
+    host_total_time: Option<Pie>,
+    host_self_time: Option<Pie>,
+    #[serde(skip)]
+    pub is_empty: bool,
+}
+
+pub fn pies(tables: &dyn Source, selection: &Selection) -> Result<Pies> {
+    let groups = groups(tables, selection)?;
+    let pie = |title, time: fn(&Group) -> Nanos| {
+        let slices =
+            groups.iter().filter(|group| time(group) > 0).map(|group| (group.name.clone(), Micros(time(group))));
+        Some(Pie { title: Some(title), ..Pie::largest_first(slices.collect()) }).filter(|pie| !pie.rows.is_empty())
+    };
+    Ok(Pies {
+        device_total_time: pie("Device Total Time (us)", |group| group.device),
+        device_self_time: pie("Device Self Time (us)", |group| group.self_device),
+        host_total_time: pie("Host Total Time (us)", |group| group.host),
+        host_self_time: pie("Host Self Time (us)", |group| group.self_host),
+        is_empty: groups.is_empty(),
+    })
+}
+
+#[derive(Debug, Serialize)]
+pub struct Table {
+    metadata: Metadata,
+    pub data: Vec<Row>,
+}
+
+#[derive(Debug, Serialize)]
+struct Metadata {
+    sort: &'static str,
+    tooltips: Tooltips,
+}
+
+#[derive(Debug, Serialize)]
+struct Tooltips {
+    tc_eligible: &'static str,
+    tc_self_ratio: &'static str,
+    tc_total_ratio: &'static str,
+}
+
+const TOOLTIPS: Tooltips = Tooltips {
+    tc_eligible: "Yes if the operator, or one that it calls, could run on Tensor Cores.",
+    tc_self_ratio: "The percentage of its own device time that is spent on Tensor Cores.",
+    tc_total_ratio: "The percentage of its device time, with its children's, that is spent on Tensor Cores.",
+};
+
+/// Times are whole microseconds.
+#[derive(Debug, Serialize)]
+pub struct Row {
+    name: Text,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input_shape: Option<Text>,
+    calls: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    device_self_duration: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    device_total_duration: Option<i64>,
+    host_self_duration: i64,
+    host_total_duration: i64,
+    tc_eligible: &'static str,
+    tc_self_ratio: f64,
+    tc_total_ratio: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    has_call_stack: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    call_stack: Option<Text>,
+}
+
+fn table_of(mut groups: Vec<Group>, on_device: bool) -> Table {
+    groups.sort_by_key(|group| Reverse((group.self_device, group.self_host)));
+    let row = |group: Group| Row {
+        name: group.name,
+        input_shape: group.shape,
+        calls: group.calls,
+        device_self_duration: on_device.then(|| Micros(group.self_device).whole()),
+        device_total_duration: on_device.then(|| Micros(group.device).whole()),
+        host_self_duration: Micros(group.self_host).whole(),
+        host_total_duration: Micros(group.host).whole(),
+        tc_eligible: yes_or_no(group.eligible),
+        tc_self_ratio: percent(group.self_tensor_core, group.self_device),
+        tc_total_ratio: percent(group.tensor_core, group.device),
+        has_call_stack: group.call_stack.is_none().then_some(group.has_call_stack),
+        call_stack: group.call_stack,
+    };
+    let sort = if on_device { "device_self_duration" } else { "host_self_duration" };
+    Table { metadata: Metadata { sort, tooltips: TOOLTIPS }, data: groups.into_iter().map(row).collect() }
+}
+
+pub fn table(tables: &dyn Source, selection: &Selection) -> Result<Table> {
+    Ok(table_of(groups(tables, selection)?, has_device_work(tables)?))
+}
+
+select! {
+    struct Call from OpRow {
+        kind: Text,
+        name: Text,
+        input_shapes: Option<Text>,
+        call_stack: Option<Text>,
+        duration_ns: i64,
+        self_host_ns: i64,
+        device_ns: i64,
+        self_device_ns: i64,
+        tensor_core_ns: i64,
+        self_tensor_core_ns: i64,
+        tensor_core_eligible: bool,
+    }
+}
+
+pub fn stacks(tables: &dyn Source, selection: &StackSelection) -> Result<Table> {
+    let is_named = |name: &str| selection.op_name.as_deref().is_none_or(|wanted| wanted == name);
+    let mut named = groups(tables, &Selection::BY_NAME)?;
+    named.retain(|group| is_named(&group.name));
+    if !named.iter().any(|group| group.has_call_stack) {
+        return Err(lacks(match &selection.op_name {
+            Some(name) if named.is_empty() => format!("the trace has no operator `{name}`"),
+            Some(name) => format!("`{name}` has no call stacks in this trace: they need `with_stack=True`"),
+            None => "the trace has no call stacks: they need `with_stack=True`".into(),
+        }));
+    }
+    let wanted_shape = selection.input_shape.as_deref().filter(|_| selection.by_shape).map(|text| spaced(Some(text)));
+    let mut groups = Groups::default();
+    tables.for_each(|call: Call| {
+        if is_operator(&call.kind) && is_named(&call.name) && call.call_stack.is_some() {
+            let shape = selection.by_shape.then(|| spaced(call.input_shapes.as_deref()));
+            if wanted_shape.is_none() || shape == wanted_shape {
+                groups.add(group!(call, shape: shape, call_stack: call.call_stack, calls: 1, host: call.duration_ns));
+            }
+        }
+        Ok(())
+    })?;
+    match wanted_shape {
+        Some(shape) if groups.groups.is_empty() => Err(lacks(format!("no call with a stack has the shapes {shape}"))),
+        _ => Ok(table_of(groups.groups, has_device_work(tables)?)),
+    }
+}
