@@ -18,6 +18,7 @@ mod lake;
 mod link;
 mod query;
 mod schema;
+mod store;
 mod tables;
 mod trace;
 mod views;

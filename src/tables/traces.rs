@@ -67,6 +67,8 @@ table! {
         kernel_ns: Option<i64>,
         /// The part of `kernel_ns` on Tensor Cores.
         tensor_core_ns: Option<i64>,
+        /// False if it was converted with `--tables summary`.
+        has_event_tables: Option<bool>,
     }
 }
 

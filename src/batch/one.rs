@@ -1,0 +1,106 @@
+//! One input, from its bytes to its tables and its identity.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::find::Input;
+use super::names::{self, FileName};
+use crate::analysis::Options;
+use crate::formats::{self, ReadError, ReadOptions, ReadTrace};
+use crate::lake::identity::{self, is_wall_time};
+use crate::lake::{Keys, TraceEntry};
+use crate::schema::{Text, Timestamp};
+use crate::tables::TraceTables;
+use crate::tables::traces::TraceRow;
+use crate::trace::Status;
+
+/// A trace in memory, with the identity that it would have in a lake.
+pub struct NamedTrace {
+    pub keys: Keys,
+    pub tables: TraceTables,
+}
+
+impl NamedTrace {
+    pub fn entry(&self) -> TraceEntry {
+        TraceEntry::new(self.keys.clone(), self.tables.row.clone())
+    }
+}
+
+/// An input with its place in the lake.
+pub struct Placed<'a> {
+    pub input: &'a Input,
+    pub run: &'a str,
+    /// The label `job`.
+    pub job: Option<&'a str>,
+}
+
+/// Runs work that depends on a trace's content, so that a panic fails that trace alone.
+pub fn guarded<T>(work: impl FnOnce() -> Result<T, ReadError>) -> Result<T, ReadError> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+        Err(ReadError::Invalid(format!("a fault in tracemill, please report it: {}", text.unwrap_or("panic"))))
+    })
+}
+
+pub fn invalid(error: anyhow::Error) -> ReadError {
+    ReadError::Invalid(format!("{error:#}"))
+}
+
+/// Whether an error only shows that a file in a folder was none of our business.
+pub fn is_passed_over(input: &Input, error: &ReadError) -> bool {
+    !input.must_be_trace
+        && match error {
+            ReadError::NotATrace(_) => true,
+            ReadError::Io(_) => !names::could_be_trace(&input.file_name()),
+            _ => false,
+        }
+}
+
+impl Placed<'_> {
+    pub fn read(&self, options: ReadOptions) -> Result<ReadTrace, ReadError> {
+        let location = &self.input.location;
+        formats::read(location.store.open(&location.path)?, options)
+    }
+
+    pub fn trace_id(&self, content_hash: Option<u64>) -> Text {
+        let name = self.input.file_name();
+        identity::trace_id(self.run, FileName::parse(&name).worker, &name, content_hash)
+    }
+
+    pub fn analyse(&self, read: ReadTrace, options: &Options) -> Result<NamedTrace, ReadError> {
+        let mut tables = TraceTables::new(read.trace, options).map_err(invalid)?;
+        let keys = self.identify(&mut tables.row, Some(read.content_hash), tables.trace.header.rank);
+        Ok(NamedTrace { keys, tables })
+    }
+
+    pub fn failed(&self, error: &ReadError) -> TraceEntry {
+        let mut row = TraceRow {
+            status: Status::Failed.as_str().into(),
+            error: Some(error.to_string().into()),
+            converter_version: env!("CARGO_PKG_VERSION").into(),
+            ..TraceRow::default()
+        };
+        TraceEntry::new(self.identify(&mut row, None, None), row)
+    }
+
+    /// Fills in what follows from the input's name and place.
+    fn identify(&self, row: &mut TraceRow, content_hash: Option<u64>, rank: Option<i64>) -> Keys {
+        let file_name = self.input.file_name();
+        let name = FileName::parse(&file_name);
+        let fingerprint = self.input.fingerprint;
+        row.worker = name.worker.into();
+        row.source = self.input.location.to_string().into();
+        row.source_bytes = i64::try_from(fingerprint.size).ok();
+        row.content_hash = content_hash.map(|hash| format!("{hash:016x}").into());
+        row.converted_at = identity::now();
+        row.host = row.host.take().or(name.host.map(Text::from));
+        let clock = row.start_ns.or(row.base_time_ns).filter(|&start| is_wall_time(start)).map(Timestamp::from_nanos);
+        let file_time = (fingerprint.modified_ns != 0).then(|| Timestamp::from_nanos(fingerprint.modified_ns));
+        Keys {
+            trace_id: self.trace_id(content_hash),
+            job: self.job.map_or_else(|| names::job_of(self.run).into(), Text::from),
+            run: self.run.into(),
+            rank: rank.or(name.rank),
+            started_at: clock.or(name.time()).or(file_time),
+        }
+    }
+}

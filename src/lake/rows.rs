@@ -1,0 +1,107 @@
+//! Rows as a lake holds them: with the key columns in front.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::datatypes::{Field, Schema};
+
+use crate::schema::{Cell, Projection, Row, Rows, Table, Text, Timestamp, select};
+use crate::tables::traces::TraceRow;
+
+select! {
+    /// The columns that every summary table starts with.
+    pub struct Keys from TraceRow {
+        trace_id: Text,
+        job: Text,
+        run: Text,
+        rank: Option<i64>,
+        started_at: Option<Timestamp>,
+    }
+}
+
+impl Keys {
+    /// Puts the key columns in front of a trace's rows of a summary table.
+    pub fn attach(&self, rows: &Rows) -> Result<RecordBatch> {
+        fn repeat<T: Cell>(cell: &T, count: usize) -> ArrayRef {
+            T::to_array(&mut std::iter::repeat_n(Some(cell), count))
+        }
+        let count = rows.batch.num_rows();
+        let mut arrays = vec![
+            repeat(&self.trace_id, count),
+            repeat(&self.job, count),
+            repeat(&self.run, count),
+            repeat(&self.rank, count),
+            repeat(&self.started_at, count),
+        ];
+        arrays.extend_from_slice(rows.batch.columns());
+        RecordBatch::try_new(schema_of(rows.table), arrays).with_context(|| format!("rows of `{}`", rows.table.name))
+    }
+}
+
+/// A whole row of `traces`.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
+pub struct TraceEntry {
+    pub trace_id: Text,
+    pub job: Text,
+    pub run: Text,
+    pub rank: Option<i64>,
+    pub started_at: Option<Timestamp>,
+    #[serde(flatten)]
+    pub row: TraceRow,
+}
+
+impl TraceEntry {
+    pub fn new(Keys { trace_id, job, run, rank, started_at }: Keys, row: TraceRow) -> Self {
+        TraceEntry { trace_id, job, run, rank, started_at, row }
+    }
+
+    pub fn keys(&self) -> Keys {
+        let TraceEntry { trace_id, job, run, rank, started_at, .. } = self;
+        Keys { trace_id: trace_id.clone(), job: job.clone(), run: run.clone(), rank: *rank, started_at: *started_at }
+    }
+
+    pub(super) fn from_batch(batch: &RecordBatch) -> Result<Vec<Self>> {
+        let pairs = Keys::from_batch(batch)?.into_iter().zip(TraceRow::from_batch(batch)?);
+        Ok(pairs.map(|(keys, row)| TraceEntry::new(keys, row)).collect())
+    }
+}
+
+/// [`Table::schema`], made once, since it is asked for with every trace.
+pub fn schema_of(table: &'static Table) -> Arc<Schema> {
+    use std::sync::LazyLock;
+    static SCHEMAS: LazyLock<foldhash::HashMap<&str, Arc<Schema>>> =
+        LazyLock::new(|| crate::tables::catalogue::all().map(|table| (table.name, table.schema())).collect());
+    SCHEMAS.get(table.name).cloned().unwrap_or_else(|| table.schema())
+}
+
+pub fn column_names(table: &Table) -> Vec<&'static str> {
+    table.columns().map(|column| column.name).collect()
+}
+
+/// Gives a batch exactly the fields of `schema`, with nulls for those that an older release did not write.
+pub fn conform(batch: &RecordBatch, schema: &Arc<Schema>) -> Result<RecordBatch> {
+    let array = |field: &Arc<Field>| {
+        batch
+            .column_by_name(field.name())
+            .cloned()
+            .unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
+    };
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), schema.fields().iter().map(array).collect(), &options)?)
+}
+
+/// The stretches of a batch that belong to one trace each.
+pub fn stretches(batch: &RecordBatch) -> Result<Vec<(&str, Range<usize>)>> {
+    let ids = batch.column_by_name("trace_id").and_then(|ids| ids.as_string_opt::<i32>());
+    let ids = ids.context("the column trace_id is missing")?;
+    let mut stretches: Vec<(&str, Range<usize>)> = Vec::new();
+    for row in 0..batch.num_rows() {
+        match stretches.last_mut() {
+            Some((id, rows)) if *id == ids.value(row) => rows.end += 1,
+            _ => stretches.push((ids.value(row), row..row + 1)),
+        }
+    }
+    Ok(stretches)
+}

@@ -1,0 +1,253 @@
+//! The file system as a [`Store`].
+
+use std::collections::HashSet;
+use std::fs::{self, File, Metadata, TryLockError};
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+
+use super::{Fingerprint, Kind, Lock, Locking, Names, Ranged, Store, Upload, Visit};
+
+pub struct Local;
+
+/// The absolute path without links to folders. A link to a file keeps its own name, which names the trace.
+pub fn resolve(given: &Path) -> Result<PathBuf> {
+    let absolute = std::path::absolute(given).with_context(|| format!("`{}` is no path", given.display()))?;
+    let real_folder = absolute.ancestors().filter(|folder| folder.is_dir()).find_map(|folder| {
+        let rest = absolute.strip_prefix(folder).ok()?;
+        Some(folder.canonicalize().ok()?.components().chain(rest.components()).collect())
+    });
+    Ok(real_folder.unwrap_or(absolute))
+}
+
+fn fingerprint(metadata: &Metadata) -> Fingerprint {
+    let modified_ns = metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec());
+    Fingerprint { size: metadata.len(), modified_ns }
+}
+
+fn is_missing(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
+fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if is_missing(&error) { Ok(()) } else { Err(error) })
+}
+
+/// Tries first and makes the folder only then, because it is nearly always there.
+fn in_folder<T>(path: &Path, action: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    match (action(), path.parent()) {
+        (Err(error), Some(folder)) if error.kind() == ErrorKind::NotFound => {
+            fs::create_dir_all(folder)?;
+            action()
+        }
+        (result, _) => result,
+    }
+}
+
+fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    match (fs::rename(from, to), to.parent()) {
+        (Err(error), Some(folder)) if error.kind() == ErrorKind::NotFound && from.exists() => {
+            fs::create_dir_all(folder)?;
+            fs::rename(from, to)
+        }
+        (result, _) => result,
+    }
+}
+
+/// Goes through real folders first, so that a link such as `latest` or a loop adds nothing a second time.
+struct Walk<'a, 'v> {
+    skip: &'a dyn Fn(&Path) -> bool,
+    visit: &'a mut Visit<'v>,
+    seen: HashSet<(u64, u64)>,
+    folders: Vec<PathBuf>,
+    links: Vec<PathBuf>,
+}
+
+impl Walk<'_, '_> {
+    fn run(&mut self, root: &Path) -> io::Result<()> {
+        self.enter(root)?;
+        loop {
+            while let Some(folder) = self.folders.pop() {
+                if let Err(error) = self.enter(&folder) {
+                    (self.visit)(folder, Err(error));
+                }
+            }
+            if self.links.is_empty() {
+                return Ok(());
+            }
+            // A link to a folder above the root would take in all that lies beside it.
+            let leads_on = |real: PathBuf| !root.starts_with(&real) && !(self.skip)(&real);
+            self.folders.extend(self.links.drain(..).filter(|link| link.canonicalize().is_ok_and(leads_on)));
+            self.folders.sort_unstable_by(|left, right| right.cmp(left));
+        }
+    }
+
+    fn enter(&mut self, folder: &Path) -> io::Result<()> {
+        let metadata = fs::metadata(folder)?;
+        if !self.seen.insert((metadata.dev(), metadata.ino())) {
+            return Ok(());
+        }
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let (path, file_type) = (entry.path(), entry.file_type()?);
+            if file_type.is_dir() {
+                self.folders.extend(Some(path).filter(|path| !(self.skip)(path)));
+                continue;
+            }
+            match if file_type.is_symlink() { fs::metadata(&path) } else { entry.metadata() } {
+                Ok(target) if target.is_dir() => self.links.extend(Some(path).filter(|path| !(self.skip)(path))),
+                Ok(target) if target.is_file() => (self.visit)(path, Ok(fingerprint(&target))),
+                // Opening a pipe or a device could block for ever.
+                Ok(_) => {}
+                Err(error) if is_missing(&error) && !file_type.is_symlink() => {}
+                // Opening it will tell what is wrong.
+                Err(_) => (self.visit)(path, Ok(Fingerprint::default())),
+            }
+        }
+        Ok(())
+    }
+}
+
+struct OpenFile {
+    file: File,
+    size: u64,
+}
+
+impl Ranged for OpenFile {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.file.read_exact_at(&mut bytes, range.start)?;
+        Ok(bytes.into())
+    }
+}
+
+impl Upload for BufWriter<File> {
+    fn finish(mut self: Box<Self>) -> io::Result<()> {
+        self.flush()
+    }
+}
+
+impl Lock for File {}
+
+impl Store for Local {
+    fn origin(&self) -> &str {
+        ""
+    }
+
+    fn stat(&self, path: &Path) -> io::Result<Option<Kind>> {
+        match fs::metadata(path) {
+            Ok(metadata) if metadata.is_dir() => Ok(Some(Kind::Folder)),
+            Ok(metadata) => Ok(Some(Kind::File(fingerprint(&metadata)))),
+            Err(error) if is_missing(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Names<'_>> {
+        match fs::read_dir(folder) {
+            Ok(entries) => Ok(Box::new(entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())))),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Box::new(std::iter::empty())),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn walk(&self, folder: &Path, skip: &dyn Fn(&Path) -> bool, visit: &mut Visit) -> io::Result<()> {
+        Walk { skip, visit, seen: HashSet::new(), folders: Vec::new(), links: Vec::new() }.run(folder)
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn Read + Send>> {
+        Ok(Box::new(File::open(path)?))
+    }
+
+    fn open_ranged(&self, path: &Path) -> io::Result<Box<dyn Ranged>> {
+        let file = File::open(path)?;
+        Ok(Box::new(OpenFile { size: file.metadata()?.len(), file }))
+    }
+
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        fs::read(path).map_err(|error| if is_missing(&error) { ErrorKind::NotFound.into() } else { error })
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Box<dyn Upload>> {
+        Ok(Box::new(BufWriter::with_capacity(1 << 16, in_folder(path, || File::create(path))?)))
+    }
+
+    fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        in_folder(path, || fs::write(path, bytes))
+    }
+
+    fn replace(&self, path: &Path, bytes: &[u8], scratch: &Path) -> io::Result<()> {
+        let mut file = in_folder(scratch, || File::create(scratch))?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        rename(scratch, path)?;
+        // Some network file systems cannot flush a folder. They make a rename last by themselves.
+        let _ = path.parent().map(|folder| File::open(folder)?.sync_all());
+        Ok(())
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        rename(from, to)
+    }
+
+    fn move_files(&self, from: &Path, to: &Path) -> io::Result<()> {
+        rename(from, to).or_else(|_| super::move_each_file(self, from, to))
+    }
+
+    fn delete(&self, path: &Path) -> io::Result<()> {
+        unless_missing(fs::remove_file(path))
+    }
+
+    fn delete_folder(&self, folder: &Path) -> io::Result<()> {
+        unless_missing(fs::remove_dir_all(folder))
+    }
+
+    fn prune(&self, folder: &Path) {
+        let _ = fs::remove_dir(folder);
+    }
+
+    #[cfg(target_os = "linux")]
+    fn flush(&self, folder: &Path) -> io::Result<()> {
+        use std::os::fd::AsRawFd;
+        let folder = File::open(folder)?;
+        // SAFETY: the descriptor is open for the length of the call.
+        if unsafe { libc::syncfs(folder.as_raw_fd()) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+
+    /// `fsync` hands each file to the drive, and one `sync_all` then empties the drive's cache.
+    #[cfg(not(target_os = "linux"))]
+    fn flush(&self, folder: &Path) -> io::Result<()> {
+        use std::os::fd::AsRawFd;
+        // What cannot be opened is another process's staging that has just gone.
+        let entries = walkdir::WalkDir::new(folder).into_iter().flatten();
+        for file in entries.filter_map(|entry| File::open(entry.path()).ok()) {
+            // SAFETY: the descriptor is open for the length of the call.
+            if unsafe { libc::fsync(file.as_raw_fd()) } != 0 {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        File::open(folder)?.sync_all()
+    }
+
+    fn try_lock(&self, path: &Path, holder: &str) -> io::Result<Locking> {
+        let open = || File::options().read(true).write(true).create(true).truncate(false).open(path);
+        let mut file = in_folder(path, open)?;
+        match file.try_lock() {
+            Ok(()) => {
+                // On a full disk the lock must still be had, so that traces can be removed.
+                let _ = file.write_all(holder.as_bytes()).and_then(|()| file.set_len(holder.len() as u64));
+                Ok(Locking::Taken(Box::new(file)))
+            }
+            Err(TryLockError::WouldBlock) => Ok(Locking::HeldBy(io::read_to_string(file).unwrap_or_default())),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! A path together with its store. Its errors name the path.
+
+use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::fmt::{self, Write};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::{Kind, Locking, Ranged, Store, Upload};
+
+#[derive(Clone)]
+pub struct Location {
+    pub store: Arc<dyn Store>,
+    pub path: PathBuf,
+}
+
+/// A name as text. Bytes that are not UTF-8 become `\xNN`, so that two such names stay apart.
+pub fn escaped(name: &OsStr) -> Cow<'_, str> {
+    if let Some(text) = name.to_str() {
+        return text.into();
+    }
+    let mut text = String::new();
+    for chunk in name.as_encoded_bytes().utf8_chunks() {
+        text.push_str(chunk.valid());
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+    text.into()
+}
+
+pub fn is_not_found(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::NotFound)
+}
+
+fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl Location {
+    /// Takes a path or a URL. Two spellings of one local folder give the same location.
+    pub fn parse(given: impl AsRef<Path>) -> Result<Self> {
+        let (store, path) = super::resolve(given.as_ref())?;
+        Ok(Location { store, path })
+    }
+
+    pub fn join(&self, name: impl AsRef<Path>) -> Self {
+        self.at(self.path.join(name))
+    }
+
+    /// Another path of the same store.
+    pub fn at(&self, path: PathBuf) -> Self {
+        Location { store: self.store.clone(), path }
+    }
+
+    pub fn same_store(&self, other: &Self) -> bool {
+        self.store.origin() == other.store.origin()
+    }
+
+    fn naming<T>(&self, action: &str, result: io::Result<T>) -> Result<T> {
+        result.with_context(|| format!("cannot {action} {self}"))
+    }
+
+    pub fn stat(&self) -> Result<Option<Kind>> {
+        self.naming("read", self.store.stat(&self.path))
+    }
+
+    pub fn exists(&self) -> Result<bool> {
+        Ok(self.stat()?.is_some())
+    }
+
+    /// The names in a folder, sorted.
+    pub fn list(&self) -> Result<Vec<String>> {
+        let mut names: Vec<String> = self.naming("list", self.store.list(&self.path).and_then(Iterator::collect))?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// Whether a folder holds a name that `wanted` takes. It stops at the first.
+    pub fn holds(&self, wanted: impl Fn(&str) -> bool) -> Result<bool> {
+        let mut names = self.naming("list", self.store.list(&self.path))?;
+        let found = names.find(|name| name.as_ref().map_or(true, |name| wanted(name)));
+        Ok(self.naming("list", found.transpose())?.is_some())
+    }
+
+    /// `None` if there is no such file.
+    pub fn read(&self) -> Result<Option<Vec<u8>>> {
+        self.naming("read", if_found(self.store.read(&self.path)))
+    }
+
+    /// `None` if there is no such file.
+    pub fn read_json<T: serde::de::DeserializeOwned>(&self) -> Result<Option<T>> {
+        let parse = |bytes: Vec<u8>| serde_json::from_slice(&bytes).with_context(|| format!("{self} is damaged"));
+        self.read()?.map(parse).transpose()
+    }
+
+    /// `None` if there is no such file.
+    pub fn open_ranged(&self) -> Result<Option<Box<dyn Ranged>>> {
+        self.naming("read", if_found(self.store.open_ranged(&self.path)))
+    }
+
+    pub fn create(&self) -> Result<Box<dyn Upload>> {
+        self.naming("write", self.store.create(&self.path))
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        self.naming("write", self.store.write(&self.path, bytes))
+    }
+
+    pub fn replace(&self, bytes: &[u8], scratch: &Location) -> Result<()> {
+        self.naming("write", self.store.replace(&self.path, bytes, &scratch.path))
+    }
+
+    /// Moves a file. Says whether it was there.
+    pub fn move_to(&self, target: &Location) -> Result<bool> {
+        Ok(target.naming("write", if_found(self.store.rename(&self.path, &target.path)))?.is_some())
+    }
+
+    pub fn move_files_to(&self, target: &Location) -> Result<()> {
+        target.naming("write", self.store.move_files(&self.path, &target.path))
+    }
+
+    pub fn delete(&self) -> Result<()> {
+        self.naming("delete", self.store.delete(&self.path))
+    }
+
+    pub fn delete_folder(&self) -> Result<()> {
+        self.naming("delete", self.store.delete_folder(&self.path))
+    }
+
+    pub fn prune(&self) {
+        self.store.prune(&self.path);
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.naming("flush", self.store.flush(&self.path))
+    }
+
+    pub fn try_lock(&self, holder: &str) -> Result<Locking> {
+        self.naming("lock", self.store.try_lock(&self.path, holder))
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}{}", self.store.origin(), escaped(self.path.as_os_str()))
+    }
+}
