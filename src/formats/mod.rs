@@ -1,15 +1,21 @@
 //! Bytes to a [`Trace`]. Only here is a file format known, and it is told from the content, never from the name.
 
 mod input;
+mod json;
+mod kineto;
+mod stranger;
 
 use std::io::Read;
 
-use crate::trace::Trace;
+use crate::trace::{ProblemKind, Trace};
 
 pub use input::Input;
 
 /// How many uncompressed bytes a format may look at to recognise itself.
 pub const HEAD_BYTES: usize = 1 << 16;
+
+const DAMAGED_STREAM: ProblemKind =
+    ProblemKind::partial("damaged_stream", "The compressed stream is cut short or corrupt. What came before is kept.");
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -67,6 +73,29 @@ pub struct ReadTrace {
 
 /// Reads a trace of any format, plain or compressed.
 pub fn read(source: impl Read + Send, options: ReadOptions) -> Result<ReadTrace, ReadError> {
-    let _ = (source, options);
-    Err(ReadError::NotATrace("no reader knows it".into()))
+    let input = Input::open(source)?;
+    std::thread::scope(|scope| {
+        let reader = reader_for(input.head());
+        let mut input = if options.spare_core && reader.is_ok() { input.inflate_beside(scope) } else { input };
+        let mut trace = match (reader.and_then(|read| read(&mut input, options.budget)), input.damage()) {
+            (Err(ReadError::NotATrace(what)), Some(damage)) => Err(ReadError::NotATrace(format!("{what}; {damage}"))),
+            (Err(ReadError::Invalid(cause)), Some(damage)) => Err(ReadError::Invalid(format!("{cause}; {damage}"))),
+            (outcome, _) => outcome,
+        }?;
+        let content_hash = input.finish()?;
+        if let Some(damage) = input.damage() {
+            trace.problems.count(&DAMAGED_STREAM, 1);
+            trace.problems.explain(&DAMAGED_STREAM, format!("Cause: {damage}."));
+        }
+        Ok(ReadTrace { trace, content_hash })
+    })
+}
+
+type Reader = fn(&mut Input, &dyn Budget) -> Result<Trace, ReadError>;
+
+fn reader_for(head: &[u8]) -> Result<Reader, ReadError> {
+    if kineto::recognises(head) {
+        return Ok(kineto::read);
+    }
+    Err(ReadError::NotATrace(stranger::describe(head).to_owned()))
 }

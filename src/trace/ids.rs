@@ -144,6 +144,16 @@ impl<I: Id, T: Hash + Eq> Pool<I, T> {
         id
     }
 
+    /// Changes values in place. Two ids may then have equal values.
+    pub fn update(&mut self, change: impl FnMut(&mut T)) {
+        let Pool { items, lookup, hasher } = self;
+        items.iter_mut().for_each(change);
+        lookup.clear();
+        for (id, item) in items.with_ids() {
+            lookup.insert_unique(hasher.hash_one(item), id, |&id| hasher.hash_one(&items[id]));
+        }
+    }
+
     pub fn heap_bytes(&self) -> usize {
         self.items.heap_bytes() + self.lookup.allocation_size()
     }

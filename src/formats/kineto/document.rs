@@ -1,0 +1,386 @@
+//! Walks a trace file: its header keys, wherever they stand, and its array of events.
+
+use std::io::Read;
+
+use super::fences::{AroundEvent, AroundHeader};
+use super::header::RawHeader;
+use super::memo::Memo;
+use super::mould::{Moulder, Scanned};
+use super::rows::Rows;
+use super::{UTF8_MARK, finish};
+use crate::formats::json::mend::{MISSING_COMMA, Mended, STRAY_COMMA, Surroundings, mend};
+use crate::formats::json::window::{SIZE_LIMIT, Window};
+use crate::formats::json::{DEPTH_LIMIT, Stop, is_space, scan, skip_space, text};
+use crate::formats::{Budget, ReadError};
+use crate::trace::{ProblemKind, Trace};
+
+const CUT_SHORT: ProblemKind = ProblemKind::partial(
+    "cut_short",
+    "The file ends before the trace does. Its whole events are kept; device events come last, so some may be missing.",
+);
+const UNREADABLE_EVENT: ProblemKind =
+    ProblemKind::repair("unreadable_event", "An event is beyond repair. It is skipped.");
+const BROKEN_TEXT: ProblemKind = ProblemKind::repair(
+    "broken_text",
+    "Text outside the events is not JSON. It is skipped, and the keys after it are read.",
+);
+
+/// Ids are 32 bits wide.
+const EVENT_LIMIT: u64 = 4_000_000_000;
+/// Buffers and the encoders of a row group, beside what grows with the events.
+const FIXED_BYTES: usize = 8 << 20;
+
+/// White space, or the zeros that a crash leaves in a file.
+pub fn is_blank(byte: u8) -> bool {
+    is_space(byte) || byte == 0
+}
+
+pub fn read(source: &mut dyn Read, budget: &dyn Budget) -> Result<Trace, ReadError> {
+    let mut document = Document {
+        window: Window::new(source),
+        budget,
+        rows: Rows::default(),
+        header: RawHeader::default(),
+        moulder: Moulder::default(),
+        memo: Memo::default(),
+        progress: 0,
+        outside_events: 0,
+        is_trace: false,
+    };
+    match document.read() {
+        Err(ReadError::Invalid(cause)) if !document.is_trace && !document.header.looks_like_a_trace() => {
+            Err(ReadError::NotATrace(cause))
+        }
+        Err(error) => Err(error),
+        Ok(()) => {
+            let Document { rows, header, .. } = document;
+            finish::finish(rows, header)
+        }
+    }
+}
+
+fn too_deep() -> ReadError {
+    ReadError::Invalid(format!("its JSON nests deeper than the limit of {DEPTH_LIMIT} levels"))
+}
+
+struct Document<'a> {
+    window: Window<'a>,
+    budget: &'a dyn Budget,
+    rows: Rows,
+    header: RawHeader,
+    moulder: Moulder,
+    memo: Memo,
+    /// The end of the last event, or the start of the text around the events. The size limit counts from here.
+    progress: u64,
+    /// The bytes that were skipped or were header, before `progress`.
+    outside_events: u64,
+    /// Whether events were found.
+    is_trace: bool,
+}
+
+impl Document<'_> {
+    /// Reads on, within the limits. False at the end of the input.
+    fn read_more(&mut self) -> Result<bool, ReadError> {
+        if self.window.ended() {
+            return Ok(false);
+        }
+        let pending = self.window.offset() + self.window.bytes().len() as u64 - self.progress;
+        if pending > SIZE_LIMIT as u64 {
+            return Err(ReadError::Invalid(format!(
+                "from byte {} on, one event or the header, with the white space before it, is over the size limit of {} MiB",
+                self.progress,
+                SIZE_LIMIT >> 20
+            )));
+        }
+        if self.rows.trace.event_count > EVENT_LIMIT {
+            return Err(ReadError::Invalid(format!("it has more events than the limit of {EVENT_LIMIT}")));
+        }
+        // Linking and the analyses need about half as much again as the events.
+        let events = self.rows.heap_bytes();
+        let buffers = FIXED_BYTES + self.memo.heap_bytes() + 3 * self.window.bytes().len();
+        self.budget.need((events + events / 2 + buffers) as u64)?;
+        self.window.read_more()?;
+        Ok(true)
+    }
+
+    /// Runs a scan, reading on for as long as it needs more.
+    fn patiently<T>(
+        &mut self,
+        mut scan: impl FnMut(&mut Self) -> Result<T, Stop>,
+    ) -> Result<Result<T, Stop>, ReadError> {
+        loop {
+            match scan(self) {
+                Err(Stop::NeedMore) if self.read_more()? => {}
+                Err(Stop::TooDeep) => return Err(too_deep()),
+                outcome => return Ok(outcome),
+            }
+        }
+    }
+
+    /// Moves to the next byte that is not blank.
+    fn peek(&mut self) -> Result<Option<u8>, ReadError> {
+        loop {
+            let blank = self.window.bytes().iter().take_while(|&&byte| is_blank(byte)).count();
+            self.window.advance(blank);
+            if let Some(&byte) = self.window.bytes().first() {
+                return Ok(Some(byte));
+            }
+            if !self.read_more()? {
+                return Ok(None);
+            }
+        }
+    }
+
+    fn note(&mut self, kind: &'static ProblemKind) {
+        self.rows.trace.problems.at(kind, self.window.offset());
+    }
+
+    /// Moves past the commas before an item or a closing bracket, and returns its first byte.
+    fn separator(&mut self, first: bool, closer: u8) -> Result<Option<u8>, ReadError> {
+        let mut comma = None;
+        let mut commas = 0;
+        while self.peek()? == Some(b',') {
+            comma.get_or_insert(self.window.offset());
+            commas += 1;
+            self.window.advance(1);
+        }
+        let Some(next) = self.peek()? else { return Ok(None) };
+        let wanted = usize::from(!first && next != closer);
+        if let Some(offset) = comma.filter(|_| commas > wanted) {
+            self.rows.trace.problems.at(&STRAY_COMMA, offset);
+        } else if commas < wanted && matches!(next, b'{' | b'"') {
+            self.note(&MISSING_COMMA);
+        }
+        Ok(Some(next))
+    }
+
+    /// Moves to the next fence after the first byte. False if the input ends first.
+    fn skip_to_fence(&mut self, around: &dyn Surroundings) -> Result<bool, ReadError> {
+        const LOOKAHEAD: usize = 512;
+        let mut from = 1;
+        loop {
+            let bytes = self.window.bytes();
+            let sure = if self.window.ended() { bytes.len() } else { bytes.len().saturating_sub(LOOKAHEAD) };
+            if let Some(fence) = (from..sure).find(|&at| around.is_fence(bytes, at)) {
+                self.window.advance(fence);
+                return Ok(true);
+            }
+            from = from.max(sure);
+            if !self.read_more()? {
+                self.window.advance(self.window.bytes().len());
+                return Ok(false);
+            }
+        }
+    }
+
+    /// Mends the value that the window starts with, counts its faults and moves past it.
+    fn mend(&mut self, around: &dyn Surroundings) -> Result<Result<String, Stop>, ReadError> {
+        let mended = self.patiently(|this| mend(this.window.bytes(), 0, this.window.ended(), around))?;
+        Ok(mended.map(|Mended { json, end, faults }| {
+            for (kind, at) in faults {
+                self.rows.trace.problems.at(kind, self.window.offset() + at as u64);
+            }
+            self.window.advance(end);
+            json
+        }))
+    }
+
+    fn read(&mut self) -> Result<(), ReadError> {
+        while self.window.bytes().len() < UTF8_MARK.len() && self.read_more()? {}
+        if self.window.bytes().starts_with(UTF8_MARK) {
+            self.window.advance(UTF8_MARK.len());
+        }
+        let whole = match self.peek()? {
+            Some(b'{') => self.object()?,
+            Some(b'[') => self.bare_array()?,
+            Some(_) => return Err(ReadError::Invalid("it is text, but not JSON".into())),
+            None => return Err(ReadError::Invalid("it holds nothing but white space or zeros".into())),
+        };
+        if !self.is_trace {
+            return Err(ReadError::Invalid(self.header.describe(whole)));
+        }
+        if !whole {
+            self.note(&CUT_SHORT);
+        }
+        Ok(())
+    }
+
+    /// Returns whether the input is whole. The format lets a bare array stay open.
+    fn bare_array(&mut self) -> Result<bool, ReadError> {
+        self.window.advance(1);
+        self.peek()?;
+        let has_phase =
+            |json: &[u8]| Scanned::default().scan(json, 0).is_ok() && memchr::memmem::find(json, b"\"ph\"").is_some();
+        let first = self.patiently(|this| mend(this.window.bytes(), 0, this.window.ended(), &AroundEvent))?;
+        if !first.is_ok_and(|first| has_phase(first.json.as_bytes())) {
+            return Err(ReadError::Invalid("it is a JSON array, but not of trace events".into()));
+        }
+        let ending = self.events()?;
+        while self.peek()?.is_some() {
+            self.note(&BROKEN_TEXT);
+            while self.skip_to_fence(&AroundHeader)? {}
+        }
+        Ok(ending != Ending::InsideEvent)
+    }
+
+    /// Returns whether the object was closed.
+    fn object(&mut self) -> Result<bool, ReadError> {
+        self.window.advance(1);
+        let (mut first, mut closed) = (true, false);
+        while let Some(next) = self.separator(std::mem::take(&mut first), b'}')? {
+            if next == b'}' {
+                self.window.advance(1);
+                closed = true;
+                if !self.is_trace && !self.header.looks_like_a_trace() {
+                    break;
+                }
+                continue;
+            }
+            let start = self.window.offset();
+            match self.member()? {
+                Ok(()) if closed => self.rows.trace.problems.at(&BROKEN_TEXT, start),
+                Ok(()) => {}
+                Err(stop) => {
+                    let last = self.window.ended().then(|| self.window.bytes().trim_ascii_end().last().copied());
+                    first = self.skip_to_fence(&AroundHeader)?;
+                    if first || closed || stop == Stop::Invalid {
+                        self.rows.trace.problems.at(&BROKEN_TEXT, start);
+                    }
+                    // Broken text can hide the brace that ends the file.
+                    closed |= !first && stop == Stop::Invalid && last.flatten() == Some(b'}');
+                }
+            }
+        }
+        Ok(closed)
+    }
+
+    fn member(&mut self) -> Result<Result<(), Stop>, ReadError> {
+        let (key, value) = match self.patiently(|this| scan::key(this.window.bytes(), 0))? {
+            Ok(found) => found,
+            Err(stop) => return Ok(Err(stop)),
+        };
+        let key = text::unescape(&String::from_utf8_lossy(&self.window.bytes()[key])).into_owned();
+        self.window.advance(value);
+        if key == "traceEvents" && self.peek()? == Some(b'[') {
+            self.window.advance(1);
+            self.events()?;
+            return Ok(Ok(()));
+        }
+        self.peek()?;
+        let valid = self.patiently(|this| {
+            let bytes = this.window.bytes();
+            let end = scan::value_end(bytes, 0, 0)?;
+            if skip_space(bytes, end) == bytes.len() && !this.window.ended() {
+                return Err(Stop::NeedMore);
+            }
+            let json = simdutf8::basic::from_utf8(&bytes[..end]).ok().filter(|_| AroundHeader.may_end(bytes, end));
+            json.map(str::to_owned).ok_or(Stop::Invalid)
+        })?;
+        let json = match valid {
+            Ok(json) => {
+                self.window.advance(json.len());
+                Ok(json)
+            }
+            Err(Stop::Invalid) => self.mend(&AroundHeader)?,
+            cut => cut,
+        };
+        Ok(json.map(|json| self.header.insert(key, json)))
+    }
+
+    /// Reads the events, from after the opening bracket.
+    fn events(&mut self) -> Result<Ending, ReadError> {
+        self.is_trace = true;
+        self.outside_events += self.window.offset() - self.progress;
+        self.progress = self.window.offset();
+        let mut first = true;
+        let ending = loop {
+            if !first {
+                self.recall_events()?;
+                if self.learn_event() {
+                    continue;
+                }
+            }
+            let whole = match self.separator(std::mem::take(&mut first), b']')? {
+                None => break Ending::BetweenEvents,
+                Some(b']') => {
+                    self.window.advance(1);
+                    break Ending::Closed;
+                }
+                Some(_) => self.event()?,
+            };
+            if let Err(stop) = whole {
+                let start = self.window.offset();
+                first = self.skip_to_fence(&AroundEvent)?;
+                let cut = !first || (stop == Stop::NeedMore && self.window.bytes().starts_with(b"]"));
+                if cut {
+                    self.window.advance(self.window.bytes().len());
+                    break Ending::InsideEvent;
+                }
+                self.rows.trace.problems.at(&UNREADABLE_EVENT, start);
+            }
+        };
+        // Text around the events shares one allowance, however often they interrupt it.
+        self.progress = self.window.offset().saturating_sub(self.outside_events);
+        self.outside_events = 0;
+        Ok(ending)
+    }
+
+    /// The fast path: takes events for as long as the memo knows them.
+    fn recall_events(&mut self) -> Result<(), ReadError> {
+        /// With fewer bytes than this, a miss may only mean that the event is not all there yet.
+        const ROOM: usize = 1 << 12;
+        loop {
+            let taken = self.memo.recall(self.window.padded(), &mut self.rows);
+            self.window.advance(taken);
+            self.progress = if taken > 0 { self.window.offset() } else { self.progress };
+            if self.window.bytes().len() >= ROOM || !self.read_more()? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Takes a comma and a valid event that lie whole in the window, and teaches them to the memo.
+    fn learn_event(&mut self) -> bool {
+        let bytes = self.window.bytes();
+        let comma = skip_space(bytes, 0);
+        if bytes.get(comma) != Some(&b',') {
+            return false;
+        }
+        let start = skip_space(bytes, comma + 1);
+        let Ok(event) = self.moulder.mould(bytes, start, &mut self.rows.trace) else { return false };
+        self.rows.add(&event.mould, &event.numbers);
+        self.memo.learn(&bytes[..event.end], &event, self.moulder.holes());
+        self.window.advance(event.end);
+        self.progress = self.window.offset();
+        true
+    }
+
+    /// Takes the event that the window starts with, however long or invalid it is.
+    fn event(&mut self) -> Result<Result<(), Stop>, ReadError> {
+        if !self.window.bytes().starts_with(b"{") {
+            self.patiently(|this| scan::value_end(this.window.bytes(), 0, 0))?.ok();
+            return Ok(Err(Stop::Invalid));
+        }
+        let event = match self.patiently(|this| this.moulder.mould(this.window.bytes(), 0, &mut this.rows.trace))? {
+            Ok(event) => {
+                self.window.advance(event.end);
+                Ok(event)
+            }
+            Err(_) => {
+                let json = self.mend(&AroundEvent)?;
+                json.and_then(|json| self.moulder.mould(json.as_bytes(), 0, &mut self.rows.trace))
+            }
+        };
+        Ok(event.map(|event| {
+            self.rows.add(&event.mould, &event.numbers);
+            self.progress = self.window.offset();
+        }))
+    }
+}
+
+#[derive(PartialEq)]
+enum Ending {
+    Closed,
+    BetweenEvents,
+    InsideEvent,
+}
