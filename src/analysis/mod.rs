@@ -4,6 +4,8 @@ pub mod collectives;
 pub mod counters;
 pub mod critical_path;
 pub mod devices;
+#[cfg(test)]
+mod figure_tests;
 pub mod findings;
 pub mod idle_stats;
 pub mod kernel_sequences;

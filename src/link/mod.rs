@@ -7,6 +7,8 @@ mod nesting;
 mod stacks;
 mod steps;
 mod tensor_cores;
+#[cfg(test)]
+mod tests;
 mod times;
 
 use anyhow::{Result, ensure};

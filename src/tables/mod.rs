@@ -4,6 +4,8 @@ pub mod catalogue;
 pub mod events;
 mod packed;
 pub mod parquet;
+#[cfg(test)]
+mod tests;
 pub mod traces;
 mod words;
 

@@ -179,7 +179,7 @@ impl Mender<'_> {
         match self.bytes.get(self.furthest) {
             None => return Err(Stop::NeedMore),
             Some(b'{' | b'[' | 0) => return Err(Stop::Invalid),
-            _ if word.is_empty() => return Err(Stop::Invalid),
+            _ if word.is_empty() || word[0] == b':' => return Err(Stop::Invalid),
             _ => self.mended.end = start + word.len(),
         }
         let unsigned = word.strip_prefix(b"-").or(word.strip_prefix(b"+")).unwrap_or(word);

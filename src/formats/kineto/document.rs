@@ -366,6 +366,11 @@ impl Document<'_> {
                 self.window.advance(event.end);
                 Ok(event)
             }
+            Err(Stop::NeedMore) => {
+                // Valid JSON up to the end of the input holds no fence, whatever it looks like.
+                self.window.advance(self.window.bytes().len());
+                Err(Stop::NeedMore)
+            }
             Err(_) => {
                 let json = self.mend(&AroundEvent)?;
                 json.and_then(|json| self.moulder.mould(json.as_bytes(), 0, &mut self.rows.trace))

@@ -1,0 +1,138 @@
+//! What must hold for the tables of any trace, tried on random ones.
+
+use arrow::array::RecordBatch;
+use arrow::compute::{cast, concat_batches};
+use ::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+use super::events::{EventRow, KernelRow, MemoryRow, OpRow, PythonCallRow, RuntimeRow};
+use super::*;
+use crate::analysis::devices::DeviceStepRow;
+use crate::analysis::kernel_stats::KernelStatRow;
+use crate::analysis::op_stats::OpStatRow;
+use crate::analysis::steps::StepRow;
+use crate::testing::*;
+use crate::trace::{Intervals, Span};
+
+/// Events that overlap in every way. No two have the same span, since the file's order would settle that tie.
+fn random_events(seed: u64, count: i64) -> Vec<Event> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut starts: Vec<i64> = (0..count).map(|index| index * 3).collect();
+    random.shuffle(&mut starts);
+    let mut events = vec![step(0, -1..count), step(1, count..2 * count + 1)];
+    for (index, start) in (0..).zip(starts) {
+        let longest = if random.u8(..8) == 0 { 200 } else { 12 };
+        let (time, name) = (start..start + random.i64(0..longest), format!("n{}", random.u8(..5)));
+        let thread = random.i64(1..3);
+        events.push(match random.u8(..12) {
+            0..4 => op(&name, time).with("tid", thread).arg("Sequence number", random.i64(0..1 << 20)),
+            4 => op("gloo:all_reduce", time).with("tid", 3),
+            5 | 6 => launch(index, time).with("tid", thread),
+            7 => kernel(&name, random.i64(0..count), time).arg("blocks per SM", random.f64()).arg("device", thread),
+            8 => kernel("ncclKernel", random.i64(0..count), time),
+            9 => copy(random.i64(0..count), time).arg("bytes", random.i64(..)),
+            10 => allocation(start, random.i64(0..4), random.i64(-9..9)),
+            _ => span(if random.bool() { "python_function" } else { "odd" }, &name, time),
+        });
+    }
+    events
+}
+
+#[test]
+fn the_parts_of_a_step_add_up_to_it() {
+    for seed in 0..30 {
+        let tables = convert(&random_events(seed, 120));
+        for row in tables.rows::<StepRow>() {
+            let device = [row.kernel_ns, row.memcpy_ns, row.memset_ns, row.communication_ns];
+            let parts = [device, [row.runtime_ns, row.dataloader_ns, row.cpu_op_ns, row.other_ns]].concat();
+            assert!(parts.iter().sum::<i64>() == row.duration_ns && parts.iter().all(|&part| part >= 0), "{row:?}");
+        }
+        for row in tables.rows::<DeviceStepRow>() {
+            let parts = [row.compute_ns, row.exposed_communication_ns, row.exposed_copy_ns, row.idle_ns];
+            assert!(parts.iter().sum::<i64>() == row.duration_ns && parts.iter().all(|&part| part >= 0), "{row:?}");
+        }
+    }
+}
+
+#[test]
+fn every_event_has_one_row() {
+    for seed in 0..30 {
+        let events = random_events(seed, 120);
+        let tables = convert(&events);
+        let host =
+            tables.rows::<OpRow>().len() + tables.rows::<RuntimeRow>().len() + tables.rows::<PythonCallRow>().len();
+        let rest =
+            tables.rows::<KernelRow>().len() + tables.rows::<MemoryRow>().len() + tables.rows::<EventRow>().len();
+        assert_eq!((host + rest, tables.row.event_count), (events.len(), Some(events.len() as i64)));
+    }
+}
+
+#[test]
+fn the_order_of_events_changes_no_sum() {
+    for seed in 0..30 {
+        let mut events = random_events(seed, 120);
+        let sums = |tables: TraceTables| {
+            (tables.rows::<OpStatRow>(), tables.rows::<KernelStatRow>(), tables.rows::<StepRow>())
+        };
+        let before = sums(convert(&events));
+        fastrand::Rng::with_seed(seed).shuffle(&mut events);
+        assert_eq!(sums(convert(&events)), before);
+    }
+}
+
+#[test]
+fn parents_and_self_times_follow_their_definitions() {
+    for seed in 0..30 {
+        let tables = convert(&random_events(seed, 120));
+        let (ops, calls) = (tables.rows::<OpRow>(), tables.rows::<RuntimeRow>());
+        let span = |op: &OpRow| Span::at(op.start_ns, op.duration_ns);
+        for op in &ops {
+            let earlier = ops[..op.op_id as usize].iter().filter(|other| other.tid == op.tid);
+            let parent = earlier.rev().find(|other| span(other).encloses(span(op)));
+            assert_eq!(op.parent_id, parent.map(|parent| parent.op_id), "seed {seed}");
+
+            let children = ops.iter().filter(|child| child.parent_id == Some(op.op_id)).map(span);
+            let own = calls.iter().filter(|call| call.op_id == Some(op.op_id));
+            let covered: Intervals =
+                children.chain(own.map(|call| Span::at(call.start_ns, call.duration_ns))).collect();
+            assert_eq!(op.self_host_ns, op.duration_ns - covered.time_within(span(op)), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn parquet_files_hold_the_rows() {
+    let mut traces: Vec<_> = [1, 40, 6000].into_iter().map(|count| convert(&random_events(3, count))).collect();
+    // More than a row group, with many names, and columns that stay constant or null for long.
+    let event = |at: i64| {
+        let args = if at > 70_000 { format!(r#""External id":{}"#, at % 7) } else { String::new() };
+        format!(
+            r#"{{"ph":"X","cat":"cpu_op","name":"{}","ts":{at},"dur":{},"args":{{{args}}}}}"#,
+            at % 300,
+            at / 9000 % 2
+        )
+    };
+    let long = format!("[{}]", (0..135_000).map(event).collect::<Vec<_>>().join(","));
+    traces.push(convert_bytes(long.as_bytes(), &Default::default()));
+
+    for tables in &traces {
+        for table in tables.event_tables() {
+            let mut file = Vec::new();
+            tables.write_events(table, "id", &mut file).unwrap();
+            let reader = ParquetRecordBatchReaderBuilder::try_new(bytes::Bytes::from(file)).unwrap().build().unwrap();
+            let mut written = concat_batches(&table.schema(), &reader.map(Result::unwrap).collect::<Vec<_>>()).unwrap();
+            written.remove_column(0);
+
+            let (names, mut offset): (Vec<_>, _) = (table.own_columns.iter().map(|column| column.name).collect(), 0);
+            let mut compare = |batch: &RecordBatch| {
+                for (column, array) in table.own_columns.iter().zip(batch.columns()) {
+                    let found = written[column.name].slice(offset, batch.num_rows());
+                    assert!(found == cast(array, &column.ty.arrow())?, "{}.{}", table.name, column.name);
+                }
+                offset += batch.num_rows();
+                Ok(())
+            };
+            tables.scan(table, &names, &mut compare).unwrap();
+            assert_eq!(offset, written.num_rows());
+        }
+    }
+}
