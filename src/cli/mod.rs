@@ -1,8 +1,11 @@
 //! The command line: one file per subcommand, with its flags and its printing.
 
+mod export;
 mod output;
 mod schema;
+mod serve;
 mod settings;
+mod view;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -24,6 +27,9 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(Subcommand)]
 enum Command {
+    View(view::Flags),
+    Serve(serve::Flags),
+    Export(export::Flags),
     Schema(schema::Flags),
     /// Print a completion script for a shell
     #[command(
@@ -62,6 +68,9 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
 
 fn dispatch(command: Command) -> Result<Exit> {
     match command {
+        Command::View(flags) => view::run(flags),
+        Command::Serve(flags) => serve::run(flags),
+        Command::Export(flags) => export::run(flags),
         Command::Schema(flags) => schema::run(flags),
         Command::Completions { shell } => {
             let mut script = Vec::new();

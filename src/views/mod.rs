@@ -1,7 +1,9 @@
 //! Tables to the JSON answers of the profiler plugin's API.
 
+pub mod api;
 mod diff;
 mod distributed;
+mod export;
 mod facts;
 mod kernels;
 mod memory;
@@ -17,8 +19,8 @@ mod view;
 use anyhow::{Context, Result};
 
 use self::distributed::CaptureView;
+pub use self::export::{Cut, Edge};
 pub use self::refusal::{Refusal, lacks, wrong_call};
-pub use self::units::Micros;
 use self::view::{FILES, TraceView};
 use crate::analysis::ranks::Member;
 use crate::schema::Source;

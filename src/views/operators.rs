@@ -277,3 +277,12 @@ pub fn stacks(tables: &dyn Source, selection: &StackSelection) -> Result<Table> 
         _ => Ok(table_of(groups.groups, has_device_work(tables)?)),
     }
 }
+
+/// One operator's part of the answer for all of them.
+pub fn stacks_of(all: &[u8], op_name: &str) -> Result<Vec<u8>> {
+    let mut table: serde_json::Value = serde_json::from_slice(all)?;
+    if let Some(rows) = table.get_mut("data").and_then(|rows| rows.as_array_mut()) {
+        rows.retain(|row| row["name"] == op_name);
+    }
+    Ok(serde_json::to_vec(&table)?)
+}

@@ -1,5 +1,6 @@
 //! The errors that are the caller's and not ours.
 
+use crate::lake::UnknownTrace;
 use crate::schema::MissingTable;
 
 /// Why a request gets no answer. Any other error is a fault of ours.
@@ -14,9 +15,14 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    /// The refusal behind an error, with the error's whole message.
     pub fn of(error: &anyhow::Error) -> Option<Refusal> {
-        let missing_table = || error.downcast_ref::<MissingTable>().map(|missing| Refusal::Lacks(missing.to_string()));
-        error.downcast_ref::<Refusal>().cloned().or_else(missing_table)
+        let message = format!("{error:#}");
+        match error.downcast_ref::<Refusal>() {
+            Some(Refusal::WrongCall(_)) => Some(Refusal::WrongCall(message)),
+            Some(Refusal::Lacks(_)) => Some(Refusal::Lacks(message)),
+            None => (error.is::<MissingTable>() || error.is::<UnknownTrace>()).then_some(Refusal::Lacks(message)),
+        }
     }
 }
 

@@ -1,0 +1,86 @@
+//! `tracemill export`: a Chrome trace rebuilt from the tables.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use super::Exit;
+use crate::lake::{self, Lake};
+use crate::views::{Cut, Edge, api};
+
+/// Rebuild a Chrome trace for Perfetto from the tables: whole, one step or a window, of one rank or several
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tracemill export lake ID -o whole.json.gz
+  tracemill export lake ID --step 12 -o step12.json
+  tracemill export lake RANK0_ID RANK1_ID --start 1s --end 1s500ms -o ranks.json")]
+pub struct Flags {
+    /// The lake
+    lake: PathBuf,
+
+    /// Ids from the table `traces`. Several are put side by side
+    #[arg(value_name = "TRACE_ID", required = true)]
+    traces: Vec<String>,
+
+    /// The file to write, compressed if it ends in .gz or .zst; without it, stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Keep one step, with the device work that it launched
+    #[arg(long, value_name = "N", conflicts_with_all = ["start", "end"], allow_negative_numbers = true)]
+    step: Option<i64>,
+
+    /// Keep what runs from here on: a `ts` in microseconds or, with a unit, a time from the trace's start
+    #[arg(long, value_name = "TIME", visible_alias = "from", alias = "start-ts", allow_negative_numbers = true)]
+    start: Option<Edge>,
+
+    /// Keep what starts before this time
+    #[arg(long, value_name = "TIME", visible_alias = "to", alias = "end-ts", allow_negative_numbers = true)]
+    end: Option<Edge>,
+}
+
+pub fn run(flags: Flags) -> Result<Exit> {
+    let cut = Cut::new(flags.step, flags.start, flags.end)?;
+    let export = |lake: &Lake, out: &mut dyn Write| api::export(lake, &flags.traces, cut, out);
+    match flags.output.as_deref().filter(|path| *path != Path::new("-")) {
+        None => export(&Lake::open(&flags.lake)?, &mut std::io::stdout().lock())?,
+        Some(path) => lake::retrying(&flags.lake, |lake| {
+            write_file(path, |file| compressed(path, file, |out| export(lake, out)))
+        })?,
+    }
+    Ok(Exit::Done)
+}
+
+/// Replaces a file only by a whole one. A pipe, a device or a link is written through.
+fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let unwritable = || format!("cannot write {}", path.display());
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return write(&mut std::fs::File::create(path).with_context(unwritable)?);
+    }
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    // Made as any other file is, so that it has the user's usual permissions.
+    let file = tempfile::Builder::new().prefix(".tracemill-").make_in(folder, |path| std::fs::File::create_new(path));
+    let mut file = file.with_context(unwritable)?;
+    write(&mut file)?;
+    file.persist(path).with_context(unwritable).map(drop)
+}
+
+fn compressed(path: &Path, file: &mut dyn Write, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    match path.extension().and_then(|suffix| suffix.to_str()) {
+        Some("gz") => {
+            let mut encoder = GzEncoder::new(file, Compression::new(2));
+            write(&mut encoder)?;
+            encoder.finish()?;
+        }
+        Some("zst") => {
+            let mut encoder = zstd::Encoder::new(file, 0)?;
+            write(&mut encoder)?;
+            encoder.finish()?;
+        }
+        _ => write(file)?,
+    }
+    Ok(())
+}

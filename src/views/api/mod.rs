@@ -1,0 +1,120 @@
+//! Answers a route from a lake, for `view` and for `serve`.
+
+mod directory;
+mod params;
+mod routes;
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use self::directory::{Run, Target, trace_by_id};
+use self::params::{END, EXPERIMENT, PATH, Params, RUN, START, STEP, TRACE, VIEW, WORKER};
+pub use self::params::{Kind, Param};
+use self::routes::Handler;
+pub use self::routes::{ROUTES, Route};
+use super::diff::Comparison;
+use super::distributed::communicates;
+use super::export::{self, Cut, Part};
+use super::operators::{self, StackSelection};
+use super::refusal::{lacks, wrong_call};
+use super::view::TraceView;
+use crate::lake::{Lake, TraceEntry};
+use crate::schema::MissingTable;
+
+impl Route {
+    /// Writes the answer. A request that is refused, with a [`Refusal`](super::Refusal), writes nothing.
+    pub fn answer(&self, lake: &Lake, params: &[(String, String)], out: &mut dyn Write) -> Result<()> {
+        let params = Params(params);
+        self.params().try_for_each(|param| params.check(param))?;
+        let run = || Run::open(lake, params.require(&RUN)?);
+        let target = |address| Target::find(lake, params, address);
+        let comparison = || {
+            let (base, experiment) = (target(TRACE)?.trace()?, target(EXPERIMENT)?.trace()?);
+            Comparison::new(&lake.trace(&base.trace_id)?, &lake.trace(&experiment.trace_id)?)
+        };
+        let json = match self.handler {
+            Handler::Runs => serde_json::to_vec(&directory::runs(lake)?)?,
+            Handler::Views => serde_json::to_vec(&run()?.views()?)?,
+            Handler::Workers => {
+                let view = params.require(&VIEW)?;
+                serde_json::to_vec(&run()?.workers(view)?)?
+            }
+            Handler::Spans => {
+                let worker = params.require(&WORKER)?;
+                serde_json::to_vec(&run()?.spans(worker)?)?
+            }
+            Handler::Trace(view) => trace_view(lake, &view(params)?, &target(TRACE)?.trace()?)?,
+            Handler::Capture(view) => {
+                let capture = target(TRACE)?.capture(lake)?;
+                if !communicates(&capture.members())? {
+                    return Err(lacks("the capture has no communication between ranks"));
+                }
+                view.render(&capture.members())?
+            }
+            Handler::Diff => comparison()?.tree()?,
+            Handler::DiffNode => comparison()?.node_at(params.text(&PATH).unwrap_or("0"))?,
+            Handler::Export => {
+                let cut = Cut::new(params.parse(&STEP)?, params.parse(&START)?, params.parse(&END)?)?;
+                let traces = match target(TRACE)? {
+                    Target::Trace(trace) => vec![*trace],
+                    capture => capture.capture(lake)?.entries,
+                };
+                return export_entries(lake, &traces, cut, out);
+            }
+        };
+        Ok(out.write_all(&json)?)
+    }
+}
+
+fn trace_view(lake: &Lake, view: &TraceView, trace: &TraceEntry) -> Result<Vec<u8>> {
+    let workers = match (view, &trace.row.capture_id) {
+        (TraceView::Overview, Some(capture)) => lake.capture(capture)?.entries.len().max(1),
+        _ => 1,
+    };
+    match view.render(&lake.trace(&trace.trace_id)?, workers) {
+        Err(error) if error.is::<MissingTable>() => from_file(lake, view, trace)?.ok_or(error),
+        rendered => Ok(rendered?.json),
+    }
+}
+
+/// The answer of a view that needs the event tables, for a trace that was converted without them.
+fn from_file(lake: &Lake, view: &TraceView, trace: &TraceEntry) -> Result<Option<Vec<u8>>> {
+    let file = |view: &TraceView| view.file().map_or(Ok(None), |name| lake.view_file(&trace.trace_id, name));
+    match view {
+        TraceView::Stacks(StackSelection { by_shape: false, op_name: Some(name), .. }) => {
+            file(&TraceView::Stacks(StackSelection::ALL))?.map(|all| operators::stacks_of(&all, name)).transpose()
+        }
+        _ => file(view),
+    }
+}
+
+/// Writes traces of a lake as one Chrome trace.
+pub fn export(lake: &Lake, trace_ids: &[String], cut: Cut, out: &mut dyn Write) -> Result<()> {
+    let mut traces: Vec<TraceEntry> = Vec::new();
+    for id in trace_ids {
+        if traces.iter().any(|trace| *trace.trace_id == **id) {
+            return Err(wrong_call(format!("`{id}` is given twice")));
+        }
+        traces.push(trace_by_id(lake, id)?);
+    }
+    export_entries(lake, &traces, cut, out)
+}
+
+fn export_entries(lake: &Lake, traces: &[TraceEntry], cut: Cut, out: &mut dyn Write) -> Result<()> {
+    if let Some(trace) = traces.iter().find(|trace| trace.row.has_event_tables == Some(false)) {
+        let advice = "convert it again with `--force --tables all`";
+        return Err(lacks(format!("the event tables were not kept for `{}`: {advice}", trace.trace_id)));
+    }
+    let label = |trace: &TraceEntry| match trace.rank {
+        Some(rank) if traces.iter().filter(|other| other.rank == trace.rank).count() == 1 => format!("rank {rank}"),
+        _ if traces.iter().filter(|other| other.row.worker == trace.row.worker).count() == 1 => {
+            trace.row.worker.to_string()
+        }
+        _ => trace.trace_id.to_string(),
+    };
+    let sources: Vec<_> = traces.iter().map(|trace| lake.trace(&trace.trace_id)).collect::<Result<_>>()?;
+    let parts: Vec<_> =
+        traces.iter().zip(&sources).map(|(trace, tables)| Part { label: label(trace), tables }).collect();
+    export::write(&parts, cut, out)
+}
