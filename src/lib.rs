@@ -18,6 +18,7 @@ mod lake;
 mod link;
 mod query;
 mod schema;
+mod stopwatch;
 mod store;
 mod tables;
 mod trace;

@@ -8,6 +8,7 @@ use flate2::bufread::GzDecoder;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{Budget, HEAD_BYTES, ReadError};
+use crate::stopwatch::{Stage, timed};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const COMPRESSED_BUFFER: usize = 1 << 16;
@@ -92,6 +93,10 @@ impl<'a> Inflater<'a> {
         if self.ending.is_some() || buffer.is_empty() {
             return Ok(0);
         }
+        timed(Stage::Inflate, || self.inflate(buffer))
+    }
+
+    fn inflate(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let damage = match self.bytes.read(buffer).map_err(io::Error::downcast::<SourceError>) {
             Ok(0) => None,
             Ok(count) => {

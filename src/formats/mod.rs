@@ -7,6 +7,7 @@ mod stranger;
 
 use std::io::Read;
 
+use crate::stopwatch::{Stage, timed};
 use crate::trace::{ProblemKind, Trace};
 
 pub use input::Input;
@@ -77,11 +78,14 @@ pub fn read(source: impl Read + Send, options: ReadOptions) -> Result<ReadTrace,
     std::thread::scope(|scope| {
         let reader = reader_for(input.head());
         let mut input = if options.spare_core && reader.is_ok() { input.inflate_beside(scope) } else { input };
-        let mut trace = match (reader.and_then(|read| read(&mut input, options.budget)), input.damage()) {
-            (Err(ReadError::NotATrace(what)), Some(damage)) => Err(ReadError::NotATrace(format!("{what}; {damage}"))),
-            (Err(ReadError::Invalid(cause)), Some(damage)) => Err(ReadError::Invalid(format!("{cause}; {damage}"))),
-            (outcome, _) => outcome,
-        }?;
+        let mut trace =
+            match (reader.and_then(|read| timed(Stage::Scan, || read(&mut input, options.budget))), input.damage()) {
+                (Err(ReadError::NotATrace(what)), Some(damage)) => {
+                    Err(ReadError::NotATrace(format!("{what}; {damage}")))
+                }
+                (Err(ReadError::Invalid(cause)), Some(damage)) => Err(ReadError::Invalid(format!("{cause}; {damage}"))),
+                (outcome, _) => outcome,
+            }?;
         let content_hash = input.finish()?;
         if let Some(damage) = input.damage() {
             trace.problems.count(&DAMAGED_STREAM, 1);

@@ -20,6 +20,7 @@ use self::words::Words;
 use crate::analysis::{self, Analysed, Options};
 use crate::link;
 use crate::schema::{Grain, Row, Rows, Source, Table};
+use crate::stopwatch::{Stage, timed};
 use crate::trace::Trace;
 
 /// All tables of one trace, in memory. As a [`Source`] it has no key columns.
@@ -34,8 +35,8 @@ pub struct TraceTables {
 impl TraceTables {
     /// Links and analyses a trace as its reader left it.
     pub fn new(mut trace: Trace, options: &Options) -> Result<Self> {
-        link::link(&mut trace, &options.link)?;
-        let mut analysed = analysis::analyse(&trace, options);
+        timed(Stage::Link, || link::link(&mut trace, &options.link))?;
+        let mut analysed = timed(Stage::Analyse, || analysis::analyse(&trace, options));
         analysed.summaries.append(&mut trace.ready_rows);
         analysed.summaries.retain(|rows| rows.batch.num_rows() > 0);
         let row = traces::content_row(&trace, &analysed.devices);
@@ -56,7 +57,7 @@ impl TraceTables {
 
     /// Writes an event table as a Parquet file, on the current rayon pool.
     pub fn write_events(&self, table: &Table, trace_id: &str, file: impl Write + Send) -> Result<()> {
-        parquet::write_events(self, event_table(table)?, trace_id, file)
+        timed(Stage::Parquet, || parquet::write_events(self, event_table(table)?, trace_id, file))
     }
 }
 

@@ -1,8 +1,8 @@
 //! What must hold for the tables of any trace, tried on random ones.
 
+use ::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use arrow::array::RecordBatch;
 use arrow::compute::{cast, concat_batches};
-use ::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::events::{EventRow, KernelRow, MemoryRow, OpRow, PythonCallRow, RuntimeRow};
 use super::*;
