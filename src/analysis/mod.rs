@@ -21,6 +21,7 @@ pub mod ranks;
 mod settings;
 pub mod short_name;
 pub mod steps;
+pub mod xprof;
 
 pub use settings::{Options, Settings};
 

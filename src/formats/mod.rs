@@ -3,7 +3,9 @@
 mod input;
 mod json;
 mod kineto;
+pub mod step_stats;
 mod stranger;
+pub mod xspace;
 
 use std::io::Read;
 

@@ -4,6 +4,7 @@ use super::events;
 use super::packed::EventTable;
 use super::traces::{LabelRow, TraceRow};
 use crate::analysis;
+use crate::formats::{step_stats, xspace};
 use crate::schema::{Row, Table};
 
 pub(super) const EVENT_TABLES: [&EventTable; 6] =
@@ -32,6 +33,12 @@ pub const SUMMARY_TABLES: &[&Table] = &[
     analysis::kernel_sequences::KernelSequenceRow::TABLE,
     analysis::counters::CounterRow::TABLE,
     analysis::findings::FindingRow::TABLE,
+    xspace::tables::OpMetricRow::TABLE,
+    xspace::tables::FusedOpRow::TABLE,
+    xspace::tables::OpTotalRow::TABLE,
+    xspace::tables::StepCostRow::TABLE,
+    analysis::xprof::RooflineRow::TABLE,
+    step_stats::tables::NodeMemoryRow::TABLE,
 ];
 
 pub fn event_tables() -> impl Iterator<Item = &'static Table> {

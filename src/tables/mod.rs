@@ -37,6 +37,7 @@ impl TraceTables {
     pub fn new(mut trace: Trace, options: &Options) -> Result<Self> {
         timed(Stage::Link, || link::link(&mut trace, &options.link))?;
         let mut analysed = timed(Stage::Analyse, || analysis::analyse(&trace, options));
+        analysed.summaries.push(Rows::of(&analysis::xprof::roofline(&trace.ready_rows)?));
         analysed.summaries.append(&mut trace.ready_rows);
         analysed.summaries.retain(|rows| rows.batch.num_rows() > 0);
         let row = traces::content_row(&trace, &analysed.devices);

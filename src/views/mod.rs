@@ -15,6 +15,7 @@ mod shapes;
 mod tree;
 mod units;
 mod view;
+pub mod xprof;
 
 use anyhow::{Context, Result};
 

@@ -1,0 +1,3 @@
+//! `RunMetadata` and `StepStats` of TensorFlow and OneFlow.
+
+pub mod tables;
