@@ -17,6 +17,9 @@ mod units;
 mod view;
 pub mod xprof;
 
+#[cfg(test)]
+mod tests;
+
 use anyhow::{Context, Result};
 
 use self::distributed::CaptureView;

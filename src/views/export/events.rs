@@ -6,6 +6,7 @@ use foldhash::HashSet;
 use super::counters::{self, Counters};
 use super::cut::{Belongs, Bounds, clip, touches};
 use super::flows::Flows;
+use super::repeats::Repeats;
 use super::writer::{Head, Place, Writer};
 use crate::schema::{Source, Text, select};
 use crate::tables::events::{EventRow, KernelRow, MemoryRow, OpRow, PythonCallRow, RuntimeRow};
@@ -15,6 +16,7 @@ select! {
     struct Op from OpRow {
         op_id: i64,
         parent_id: Option<i64>,
+        depth: i64,
         pid: Option<Text>,
         tid: Option<Text>,
         category: Option<Text>,
@@ -68,11 +70,12 @@ impl<'a, 'out> Rebuilder<'a, 'out> {
     pub fn write_all(mut self) -> Result<()> {
         self.flows.find_calls(self.tables, &self.bounds)?;
         self.frames()?;
-        self.ops()?;
+        let waiting = self.ops()?;
         self.kernels()?;
         self.calls()?;
         self.memory()?;
         self.others()?;
+        waiting.iter().try_for_each(|op| self.op(op))?;
         self.flows.write_from_ops(self.tables, &self.bounds, self.writer)?;
         self.counters.write(self.tables, self.bounds.device, self.writer)
     }
@@ -94,31 +97,42 @@ impl<'a, 'out> Rebuilder<'a, 'out> {
         })
     }
 
-    fn ops(&mut self) -> Result<()> {
-        self.bounds.for_each(self.tables, Belongs::Host, |op: Op| {
-            let place = place!(op);
-            // Where there are frames, the stack was made from them.
-            let call_stack = op.call_stack.as_deref().filter(|_| !self.has_frames);
-            self.writer.event(span(op.category.as_deref(), &op.name, &place, op.duration_ns), |event| {
-                event.merge(op.extra.as_deref()).args(|args| {
-                    args.value("External id", op.external_id)
-                        .value("Sequence number", op.sequence_number)
-                        .value("Fwd thread id", op.forward_thread_id)
-                        .value("Ev Idx", op.event_index)
-                        .value("Python module id", op.module_id)
-                        .json("Input Dims", op.input_shapes.as_deref())
-                        .json("Input type", op.input_types.as_deref())
-                        .json("Input Strides", op.input_strides.as_deref())
-                        .json("Concrete Inputs", op.concrete_inputs.as_deref())
-                        .value("Call stack", call_stack)
-                        .value("Backend", op.backend.as_deref())
-                        .merge(op.args.as_deref());
-                })
-            })?;
+    /// Returns the ops that must follow the other events.
+    fn ops(&mut self) -> Result<Vec<Op>> {
+        let (bounds, mut waiting) = (self.bounds, Vec::new());
+        let mut repeats = Repeats::read(self.tables, &bounds)?;
+        bounds.for_each(self.tables, Belongs::Host, |op: Op| {
             if let Some(forward) = op.forward_op_id {
-                self.flows.backward_op(op.op_id, op.parent_id, forward, place);
+                self.flows.backward_op(op.op_id, op.parent_id, forward, place!(op));
             }
-            Ok(())
+            if repeats.holds_back(&op.name, op.depth as usize, Span::at(op.start_ns, op.duration_ns)) {
+                waiting.push(op);
+                return Ok(());
+            }
+            self.op(&op)
+        })?;
+        Ok(waiting)
+    }
+
+    fn op(&mut self, op: &Op) -> Result<()> {
+        let place = place!(op);
+        // Where there are frames, the stack was made from them.
+        let call_stack = op.call_stack.as_deref().filter(|_| !self.has_frames);
+        self.writer.event(span(op.category.as_deref(), &op.name, &place, op.duration_ns), |event| {
+            event.merge(op.extra.as_deref()).args(|args| {
+                args.value("External id", op.external_id)
+                    .value("Sequence number", op.sequence_number)
+                    .value("Fwd thread id", op.forward_thread_id)
+                    .value("Ev Idx", op.event_index)
+                    .value("Python module id", op.module_id)
+                    .json("Input Dims", op.input_shapes.as_deref())
+                    .json("Input type", op.input_types.as_deref())
+                    .json("Input Strides", op.input_strides.as_deref())
+                    .json("Concrete Inputs", op.concrete_inputs.as_deref())
+                    .value("Call stack", call_stack)
+                    .value("Backend", op.backend.as_deref())
+                    .merge(op.args.as_deref());
+            })
         })
     }
 

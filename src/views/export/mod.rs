@@ -7,6 +7,7 @@ mod counters;
 mod cut;
 mod events;
 mod flows;
+mod repeats;
 mod writer;
 
 use std::collections::BTreeMap;
