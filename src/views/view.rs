@@ -5,8 +5,9 @@ use serde::Serialize;
 
 use super::ViewSet;
 use super::operators::{Selection, StackSelection};
+use super::refusal::lacks;
 use super::shapes::Search;
-use super::{kernels, memory, modules, operators, overview, tree};
+use super::{kernels, memory, modules, operators, overview, tree, xprof};
 use crate::schema::Source;
 
 /// A view with all its parameters.
@@ -25,6 +26,8 @@ pub enum TraceView {
     MemoryEvents(memory::Options),
     Modules,
     Tree,
+    OpProfile,
+    RooflineModel,
 }
 
 pub struct Rendered {
@@ -44,7 +47,7 @@ impl Rendered {
 }
 
 /// Each file's name, the smallest set that has it, and its view.
-pub static FILES: [(&str, ViewSet, TraceView); 15] = [
+pub static FILES: [(&str, ViewSet, TraceView); 17] = [
     ("overview", ViewSet::Default, TraceView::Overview),
     ("operation", ViewSet::Default, TraceView::OperatorPies(Selection::BY_NAME)),
     ("operation_by_shape", ViewSet::Default, TraceView::OperatorPies(Selection::BY_SHAPE)),
@@ -57,6 +60,8 @@ pub static FILES: [(&str, ViewSet, TraceView); 15] = [
     ("memory", ViewSet::Default, TraceView::Memory(memory::Options::TABLE)),
     ("memory_curve", ViewSet::Default, TraceView::MemoryCurve(memory::Options::CURVE)),
     ("module", ViewSet::Default, TraceView::Modules),
+    ("op_profile", ViewSet::Default, TraceView::OpProfile),
+    ("roofline_model", ViewSet::Default, TraceView::RooflineModel),
     ("operation_stack", ViewSet::All, TraceView::Stacks(StackSelection::ALL)),
     ("memory_events", ViewSet::All, TraceView::MemoryEvents(memory::Options::TABLE)),
     ("tree", ViewSet::All, TraceView::Tree),
@@ -66,6 +71,7 @@ impl TraceView {
     /// `workers` is the number of traces in the trace's capture.
     pub fn render(&self, tables: &dyn Source, workers: usize) -> Result<Rendered> {
         let nested = |json| Ok(Rendered { json, is_empty: false });
+        let no_op_metrics = || lacks("the trace has no `op_metrics`: they come from JAX and TensorFlow profiles");
         match self {
             TraceView::Overview => Rendered::full(overview::overview(tables, workers)?),
             TraceView::OperatorPies(which) => Rendered::of(operators::pies(tables, which)?, |pies| pies.is_empty),
@@ -80,6 +86,8 @@ impl TraceView {
             TraceView::MemoryEvents(how) => Rendered::of(memory::events::events(tables, how)?, |t| t.rows.0.is_empty()),
             TraceView::Modules => nested(modules::modules(tables)?),
             TraceView::Tree => nested(tree::tree(tables)?),
+            TraceView::OpProfile => Rendered::full(xprof::op_profile(tables)?.ok_or_else(no_op_metrics)?),
+            TraceView::RooflineModel => Rendered::full(xprof::roofline_model(tables)?.ok_or_else(no_op_metrics)?),
         }
     }
 

@@ -155,6 +155,18 @@ pub static ROUTES: &[Route] = &[
         &[],
         Handler::Capture(CaptureView::CommOps),
     ),
+    route(
+        ("/op_profile", "OpProfile"),
+        "XProf's tree of a JAX or TensorFlow profile's ops",
+        &[],
+        Handler::Trace(|_| Ok(TraceView::OpProfile)),
+    ),
+    route(
+        ("/roofline_model", "RooflineModel"),
+        "XProf's roofline tables of such a profile",
+        &[],
+        Handler::Trace(|_| Ok(TraceView::RooflineModel)),
+    ),
 ];
 
 fn search(params: Params) -> Search {

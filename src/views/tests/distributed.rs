@@ -5,8 +5,9 @@ use crate::analysis::ranks::Member;
 use crate::analysis::steps::StepRow;
 use crate::schema::Rows;
 use crate::views::capture_files;
+use crate::views::distributed::CaptureView;
 
-fn files(ranks: &[(&str, &dyn Source)]) -> Value {
+fn members<'a>(ranks: &[(&str, &'a dyn Source)]) -> Vec<Member<'a>> {
     let member = |(rank, &(worker, tables)): (i64, &(&str, _))| Member {
         rank: Some(rank),
         worker: worker.into(),
@@ -14,7 +15,11 @@ fn files(ranks: &[(&str, &dyn Source)]) -> Value {
         partial: false,
         tables,
     };
-    let files = capture_files(&(0..).zip(ranks).map(member).collect::<Vec<_>>()).unwrap();
+    (0..).zip(ranks).map(member).collect()
+}
+
+fn files(ranks: &[(&str, &dyn Source)]) -> Value {
+    let files = capture_files(&members(ranks)).unwrap();
     files
         .into_iter()
         .map(|(name, json)| (name, serde_json::from_slice::<Value>(&json).unwrap()["data"].take()))
@@ -27,7 +32,8 @@ fn overlap_is_clipped_to_each_step() {
     let on_gpu = convert(&[step(1, 0..100), launch(1, 0..1), kernel("gemm", 1, 10..50), nccl(9, 40..130)]);
     let gloo = annotation("gloo:all_reduce", 20..70).with("tid", 2);
     let on_cpu = convert(&[step(1, 0..100), op("aten::mm", 0..30), gloo, step(2, 100..150)]);
-    let overlap = &files(&[("gpu", &on_gpu), ("cpu", &on_cpu)])["overlap"];
+    let overlap = CaptureView::Overlap.render(&members(&[("gpu", &on_gpu), ("cpu", &on_cpu)])).unwrap();
+    let overlap = &serde_json::from_slice::<Value>(&overlap).unwrap()["data"];
     assert_eq!(overlap["1"], json!({"gpu": [30.0, 10.0, 50.0, 10.0], "cpu": [20.0, 10.0, 40.0, 30.0]}));
     assert_eq!(overlap["all"]["cpu"], json!([10.0, 5.0, 20.0, 40.0]));
 }
