@@ -13,6 +13,7 @@ mod analysis;
 mod batch;
 mod cli;
 mod compare;
+mod cpu;
 mod formats;
 mod lake;
 mod link;

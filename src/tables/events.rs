@@ -117,6 +117,8 @@ event_table! {
         args: Option<Text> = trace.call_sites[call.site].label.args,
         /// CUPTI's number for the function.
         cbid: Option<i64> = trace.call_sites[call.site].callback_id,
+        /// The argument `external ts` of traces from 2021, as it stands there.
+        external_ts: Option<i64> = call.external_time,
         /// The event's other keys, as a JSON object.
         extra: Option<Text> = trace.call_sites[call.site].label.extra,
     }

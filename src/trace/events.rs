@@ -122,6 +122,8 @@ pub struct Call {
     pub site: CallSiteId,
     pub correlation: OptInt,
     pub external_id: OptInt,
+    /// The `external ts` argument of 2021.
+    pub external_time: OptInt,
 
     // Set by `link`.
     pub op: Option<OpId>,

@@ -349,7 +349,7 @@ impl Document<'_> {
         let start = skip_space(bytes, comma + 1);
         let Ok(event) = self.moulder.mould(bytes, start, &mut self.rows.trace) else { return false };
         self.rows.add(&event.mould, &event.numbers);
-        self.memo.learn(&bytes[..event.end], &event, self.moulder.holes());
+        self.memo.learn(&bytes[..event.end], event.mould, self.moulder.holes());
         self.window.advance(event.end);
         self.progress = self.window.offset();
         true

@@ -323,6 +323,7 @@ impl<'a> Draft<'a> {
         let mut callback_id = OptSmall::NONE;
         let args = self.rest(args, |this, key, value| match key {
             "cbid" => value.small(&mut callback_id),
+            "external ts" => this.slot(Slot::ExternalTime, value),
             _ => this.launch_id(key, value),
         });
         Target::Call(self.trace.call_sites.intern(CallSite { label: Label { args, ..label }, callback_id }))

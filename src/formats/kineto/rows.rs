@@ -11,6 +11,7 @@ pub enum Slot {
     Duration,
     ExternalId,
     Correlation,
+    ExternalTime,
     FlowId,
     Address,
     Bytes,
@@ -104,7 +105,7 @@ impl Rows {
         self.trace.heap_bytes() + size_of_val(self.halves.as_slice())
     }
 
-    #[inline]
+    #[inline(always)]
     fn span(&mut self, mould: &Mould, numbers: &Numbers) -> Span {
         let duration = match numbers[Slot::Duration].get() {
             Some(duration @ 0..) => duration,
@@ -117,7 +118,7 @@ impl Rows {
         Span::at(numbers[Slot::Start].get().unwrap_or(NO_TIME), duration)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, mould: &Mould, numbers: &Numbers) {
         self.trace.event_count += 1;
         let thread = mould.thread;
@@ -136,7 +137,9 @@ impl Rows {
             }
             Target::Call(site) => {
                 let span = self.span(mould, numbers);
-                self.trace.calls.add(Call { span, thread, site, correlation, external_id, ..Call::default() }).index()
+                let external_time = numbers[Slot::ExternalTime];
+                let call = Call { span, thread, site, correlation, external_id, external_time, ..Call::default() };
+                self.trace.calls.add(call).index()
             }
             Target::Kernel(site) => {
                 let span = self.span(mould, numbers);

@@ -36,6 +36,7 @@ struct Dictionary {
 }
 
 impl Dictionary {
+    #[inline(always)]
     fn push_symbols(&mut self, cells: &[i64]) {
         let Dictionary { cells: distinct, keys, symbols, .. } = self;
         keys.extend(cells.iter().map(|&cell| match symbols.get(cell as usize) {
@@ -100,6 +101,7 @@ impl ChunkEncoder {
         ChunkEncoder { rows, constant: Some((0, rows)), ..Self::new(Type::Text) }
     }
 
+    #[inline(always)]
     pub fn push(&mut self, cells: &mut Vec<i64>) {
         let Some(&first) = cells.first() else { return };
         let rows = cells.len();
@@ -138,6 +140,7 @@ impl ChunkEncoder {
         }
     }
 
+    #[inline(always)]
     fn push_values(&mut self, values: &[i64]) {
         match self.ty {
             Type::Int | Type::Timestamp => {
@@ -215,11 +218,13 @@ impl ChunkEncoder {
 }
 
 /// Reads every cell, which is faster than stopping early because it runs on vectors.
+#[inline(always)]
 fn all_are(cells: &[i64], value: i64) -> bool {
     cells.last() == Some(&value) && cells.iter().fold(0, |differences, cell| differences | (cell ^ value)) == 0
 }
 
 /// `retain` without a branch, which nulls at irregular places would mispredict.
+#[inline(always)]
 fn drop_nulls(cells: &mut Vec<i64>) {
     let slice = cells.as_mut_slice();
     let mut kept = 0;

@@ -21,6 +21,7 @@ pub fn write_run(out: &mut Vec<u8>, count: usize, value: u32, bytes_per_value: u
 }
 
 /// Writes one bit for each value, padded to whole bytes.
+#[inline(always)]
 pub fn write_bits(out: &mut Vec<u8>, values: &[i64], bit: impl Fn(i64) -> bool) {
     let byte = |eight: &[i64]| eight.iter().enumerate().fold(0, |byte, (at, &value)| byte | u8::from(bit(value)) << at);
     let (whole, rest) = values.as_chunks::<8>();
@@ -62,6 +63,7 @@ pub struct Deltas {
 }
 
 impl Deltas {
+    #[inline(always)]
     pub fn push(&mut self, values: &[i64]) {
         let (Some(&head), Some(&last)) = (values.first(), values.last()) else { return };
         if self.count == 0 {
@@ -72,7 +74,9 @@ impl Deltas {
         self.waiting.extend(values[1..].iter().zip(values).map(|(next, value)| next.wrapping_sub(*value)));
         (self.last, self.count) = (last, self.count + values.len());
         let (blocks, _) = self.waiting.as_chunks::<BLOCK>();
-        blocks.iter().for_each(|block| write_block(&mut self.blocks, block, BLOCK));
+        for block in blocks {
+            write_block(&mut self.blocks, block, BLOCK);
+        }
         self.waiting.drain(..blocks.len() * BLOCK);
     }
 
@@ -90,6 +94,7 @@ impl Deltas {
     }
 }
 
+#[inline(always)]
 fn write_block(out: &mut Vec<u8>, deltas: &[i64; BLOCK], used: usize) {
     let smallest = deltas.iter().copied().fold(i64::MAX, i64::min);
     write_zigzag(out, smallest);
@@ -105,6 +110,7 @@ fn write_block(out: &mut Vec<u8>, deltas: &[i64; BLOCK], used: usize) {
     }
 }
 
+#[inline(always)]
 fn pack(out: &mut Vec<u8>, values: &[u64; MINIBLOCK], width: u32) {
     let mut bytes = [0; MINIBLOCK * 8 + 16];
     let (mut at, mut held, mut bits) = (0, 0u64, 0);

@@ -25,6 +25,7 @@ use serde_json::json;
 use self::chunk::{Chunk, ChunkEncoder};
 use super::TraceTables;
 use super::packed::EventTable;
+use crate::cpu::vectorised;
 use crate::schema::{Table, Type};
 use crate::trace::Sym;
 
@@ -103,7 +104,10 @@ fn encode_group(
         for (encoder, fill) in encoders.iter_mut().zip(events.fills) {
             cells.clear();
             fill(tables, block.clone(), &mut cells);
-            encoder.push(&mut cells);
+            vectorised(
+                #[inline(always)]
+                || encoder.push(&mut cells),
+            );
         }
     }
     let key = ChunkEncoder::constant_text(rows.len()).finish(schema.column(0), &|_| trace_id.as_bytes());

@@ -171,6 +171,7 @@ impl<'a, 'out> Rebuilder<'a, 'out> {
                     args.value("correlation", call.correlation)
                         .value("External id", call.external_id)
                         .value("cbid", call.cbid)
+                        .value("external ts", call.external_ts)
                         .merge(call.args.as_deref());
                 })
             })?;
