@@ -1,6 +1,17 @@
 //! Why a device is idle.
+//!
+//! Each gap in a device's work is cut to the complete steps, and split where the launch call of the work that ends it
+//! returned. The part after is `launch_latency`, or `stream_wait` behind a recorded wait. The part before goes to what
+//! the launching thread was doing. A gap that no launched work ends is `unknown`.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::host::{Activity, CallRole, Host, Walker};
+use super::streams::Streams;
+use super::tally::Tally;
 use crate::schema::{Text, table};
+use crate::trace::{KernelId, Nanos, Op, OpKind, Span, Sym, Trace, mean};
 
 table! {
     /// One row per device, cause of idle time and op. A device's rows add up to its `device_steps.idle_ns` over the
@@ -20,4 +31,152 @@ table! {
         /// `idle_ns` over the number of complete steps.
         per_step_ns: Option<i64>,
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    LaunchLatency,
+    StreamWait,
+    DataLoader,
+    Synchronize,
+    Allocator,
+    Compile,
+    HostOp,
+    Python,
+    Unknown,
+}
+
+impl Cause {
+    const NAMES: [&str; 9] = [
+        "launch_latency",
+        "stream_wait",
+        "dataloader",
+        "synchronize",
+        "allocator",
+        "compile",
+        "host_op",
+        "python",
+        "unknown",
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+
+    #[inline]
+    fn of(host: &Host, activity: Activity) -> (Cause, Option<Sym>) {
+        let name = |op: &Op| Some(host.op_name(op));
+        let op = activity.op.filter(|op| !matches!(op.kind, OpKind::Step | OpKind::Module));
+        let doer = || op.and_then(name).or_else(|| activity.call.map(|call| host.trace.call_name(call)));
+        match (activity.phase, activity.call.map(|call| host.roles[call.site])) {
+            (Some(phase), _) if phase.kind == OpKind::DataLoader => (Cause::DataLoader, name(phase)),
+            (_, Some(CallRole::Synchronize)) => (Cause::Synchronize, doer()),
+            (_, Some(CallRole::Allocate)) => (Cause::Allocator, doer()),
+            (Some(phase), _) => (Cause::Compile, name(phase)),
+            (_, Some(CallRole::Compile)) => (Cause::Compile, doer()),
+            (_, None) if op.is_none() => (Cause::Python, None),
+            _ => (Cause::HostOp, doer()),
+        }
+    }
+}
+
+/// A time in which a device does nothing, and the work that ends it.
+struct Gap {
+    span: Span,
+    next: Option<KernelId>,
+}
+
+/// Each device's gaps, from the dawn of time to its end.
+fn gaps_by_device(trace: &Trace) -> BTreeMap<Option<i64>, Vec<Gap>> {
+    let endless = |start| Gap { span: Span::new(start, Nanos::MAX), next: None };
+    let mut devices = BTreeMap::new();
+    let mut kernels = trace.kernels.with_ids().peekable();
+    while let Some(device) = kernels.peek().map(|(_, kernel)| trace.device_of(kernel)) {
+        let gaps: &mut Vec<Gap> = devices.entry(device).or_default();
+        let mut busy_until = gaps.pop().map_or(Nanos::MIN, |last| last.span.start);
+        while let Some((id, kernel)) = kernels.next_if(|(_, kernel)| trace.device_of(kernel) == device) {
+            if trace.is_clocked(kernel.span) {
+                if kernel.span.start > busy_until {
+                    gaps.push(Gap { span: Span::new(busy_until, kernel.span.start), next: Some(id) });
+                }
+                busy_until = busy_until.max(kernel.span.end);
+            }
+        }
+        gaps.push(endless(busy_until));
+    }
+    devices
+}
+
+#[derive(Clone, Copy, Default)]
+struct Share {
+    idle: Nanos,
+    gaps: u32,
+    /// The number, from 1, of the gap that was last counted.
+    last_gap: u32,
+}
+
+struct Blame<'a> {
+    host: &'a Host<'a>,
+    streams: &'a Streams<'a>,
+    walker: Walker<'a>,
+    shares: Tally<[Share; Cause::NAMES.len()]>,
+}
+
+impl Blame<'_> {
+    /// Shares out the part of a gap that lies in a step.
+    fn split(&mut self, number: u32, gap: &Gap, step: Span) {
+        let Blame { host, streams, walker, shares } = self;
+        let trace = host.trace;
+        let part = Span::new(gap.span.start.max(step.start), gap.span.end.min(step.end));
+        let mut add = |(cause, name): (Cause, Option<Sym>), idle: Nanos| {
+            let share = &mut shares.entry(name, Default::default)[cause as usize];
+            share.idle = share.idle.saturating_add(idle);
+            share.gaps += u32::from(share.last_gap != number);
+            share.last_gap = number;
+        };
+        let launched = gap.next.and_then(|id| Some((id, &trace.calls[trace.kernels[id].call?])));
+        let Some((id, call)) = launched else { return add((Cause::Unknown, None), part.duration()) };
+        let returned = call.span.end.clamp(part.start, part.end);
+        if part.start < returned {
+            let before = Span::new(part.start, returned);
+            walker.walk(call.thread, before, |activity, time| add(Cause::of(host, activity), time));
+        }
+        if returned < part.end {
+            // A wait for work that had ended before the launch held nothing back.
+            let held = |awaited: KernelId| trace.kernels[awaited].span.end > call.span.end;
+            let waited = streams.recorded_wait(id).is_some_and(|awaited| awaited.is_none_or(held));
+            let op = trace.kernels[id].op.map(|op| &trace.ops[op]).filter(|op| op.kind != OpKind::Step);
+            let cause = if waited { Cause::StreamWait } else { Cause::LaunchLatency };
+            add((cause, op.map(|op| host.op_name(op))), part.end - returned);
+        }
+    }
+}
+
+pub fn rows(host: &Host, streams: &Streams) -> Vec<IdleRow> {
+    let trace = host.trace;
+    let steps = trace.complete_steps().count() as i64;
+    let mut blame = Blame { host, streams, walker: host.walker(), shares: Tally::new(trace) };
+    let mut rows = Vec::new();
+    for (device, gaps) in gaps_by_device(trace) {
+        for step in trace.complete_steps().map(|step| step.span).filter(|step| step.duration() > 0) {
+            let first = gaps.partition_point(|gap| gap.span.end <= step.start);
+            let inside = gaps[first..].iter().take_while(|gap| gap.span.start < step.end);
+            inside.zip(first as u32 + 1..).for_each(|(gap, number)| blame.split(number, gap, step));
+        }
+        let first = rows.len();
+        for (name, shares) in blame.shares.drain() {
+            let op_name = name.map(|name| trace.text(name));
+            let causes = Cause::NAMES.into_iter().zip(shares).filter(|(_, share)| share.idle > 0);
+            rows.extend(causes.map(|(cause, share)| IdleRow {
+                device,
+                cause: cause.into(),
+                op_name: op_name.clone(),
+                gaps: share.gaps.into(),
+                idle_ns: share.idle,
+                per_step_ns: mean(share.idle, steps),
+            }));
+        }
+        rows[first..].sort_by_key(|row| Reverse(row.idle_ns));
+    }
+    rows
 }

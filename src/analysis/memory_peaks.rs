@@ -1,6 +1,15 @@
 //! What holds the memory at its peak.
+//!
+//! A device's peak is the first record with its greatest `total_allocated_bytes`. The holders are the allocations up to
+//! that record that were not freed by then. What remains of the peak was allocated before the capture.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 
 use crate::schema::{Text, table};
+use crate::trace::{IdVec, MemoryDevice, MemoryId, MemorySiteId, Op, OpKind, Sym, Trace};
 
 table! {
     /// One row per device, and op and module whose allocations are alive at the peak of `total_allocated_bytes`. A
@@ -25,4 +34,85 @@ table! {
         /// When the peak was first reached.
         peak_time_ns: i64,
     }
+}
+
+#[derive(Default)]
+struct Device {
+    peak: Option<(i64, Reverse<MemoryId>)>,
+    /// Allocations that are freed after the peak.
+    freed_later: Vec<MemoryId>,
+    /// Allocations that are never freed, by address.
+    never_freed: HashMap<i64, MemoryId>,
+}
+
+pub fn rows(trace: &Trace) -> Vec<MemoryPeakRow> {
+    let mut places: BTreeMap<MemoryDevice, usize> = trace.memory_sites.iter().map(|site| (site.device, 0)).collect();
+    places.values_mut().enumerate().for_each(|(index, place)| *place = index);
+    let sites: IdVec<MemorySiteId, (usize, bool)> =
+        trace.memory_sites.iter().map(|site| (places[&site.device], site.out_of_memory)).collect();
+    let mut devices: Vec<Device> = places.iter().map(|_| Device::default()).collect();
+    for (id, record) in trace.memory.with_ids() {
+        let peak = &mut devices[sites[record.site].0].peak;
+        *peak = (*peak).max(record.total_allocated.get().map(|total| (total, Reverse(id))));
+    }
+    let last_peak = devices.iter().filter_map(|device| device.peak).map(|(_, Reverse(id))| id).max();
+    for (id, record) in trace.memory.with_ids().take_while(|&(id, _)| Some(id) <= last_peak) {
+        let (place, refused) = sites[record.site];
+        let device = &mut devices[place];
+        let (Some((_, Reverse(peak))), Some(address)) = (device.peak, record.address.get()) else { continue };
+        if refused || id > peak || record.bytes.get() <= Some(0) {
+            continue;
+        }
+        // An address that is handed out again was freed, even if no record says so.
+        device.never_freed.remove(&address);
+        match record.partner {
+            None => _ = device.never_freed.insert(address, id),
+            Some(free) if free > peak => device.freed_later.push(id),
+            Some(_) => {}
+        }
+    }
+    places.into_keys().zip(devices).flat_map(|(name, device)| device_rows(trace, name, device)).collect()
+}
+
+fn device_rows(trace: &Trace, name: MemoryDevice, device: Device) -> Vec<MemoryPeakRow> {
+    let Some((peak_bytes, Reverse(peak))) = device.peak else { return Vec::new() };
+    let mut holders: HashMap<(Option<Sym>, Option<Sym>), (i64, i64)> = HashMap::default();
+    for record in device.freed_later.into_iter().chain(device.never_freed.into_values()).map(|id| &trace.memory[id]) {
+        let op = record.op.map(|op| asker(trace, &trace.ops[op]));
+        let op_name = op.filter(|op| op.kind != OpKind::Step).map(|op| trace.op_sites[op.site].label.name);
+        let (allocations, bytes) = holders.entry((op_name, op.and_then(|op| op.module))).or_default();
+        *allocations += 1;
+        *bytes = bytes.saturating_add(record.bytes.get().unwrap_or(0));
+    }
+    let row = MemoryPeakRow {
+        device_type: name.device_type.map(Text::from),
+        device: name.index,
+        peak_bytes,
+        peak_time_ns: trace.memory[peak].time,
+        ..Default::default()
+    };
+    let earlier = holders.values().fold(peak_bytes, |rest, &(_, bytes)| rest.saturating_sub(bytes));
+    let held = holders.into_iter().map(|((op_name, module), (allocations, live_bytes))| MemoryPeakRow {
+        op_name: op_name.map(|name| trace.text(name)),
+        module: module.map(|name| trace.text(name)),
+        allocations: Some(allocations),
+        live_bytes,
+        ..row.clone()
+    });
+    let mut rows: Vec<_> = held.collect();
+    rows.push(MemoryPeakRow { live_bytes: earlier, before_capture: true, ..row });
+    rows.sort_by(|a, b| (b.live_bytes, &a.op_name, &a.module).cmp(&(a.live_bytes, &b.op_name, &b.module)));
+    rows
+}
+
+/// Nearly all memory is allocated in `aten::empty` and its like, which says nothing about who wanted it.
+fn asker<'a>(trace: &'a Trace, op: &'a Op) -> &'a Op {
+    const PREFIXES: [&str; 3] = ["aten::empty", "aten::new_empty", "aten::resize_"];
+    const MOST_WRAPPERS: usize = 8;
+    let caller = |op: &&Op| {
+        let name = &trace.strings[trace.op_sites[op.site].label.name];
+        let parent = op.parent.filter(|_| PREFIXES.iter().any(|prefix| name.starts_with(prefix)))?;
+        Some(&trace.ops[parent]).filter(|parent| parent.kind == OpKind::Operator)
+    };
+    std::iter::successors(Some(op), caller).take(MOST_WRAPPERS).last().unwrap_or(op)
 }

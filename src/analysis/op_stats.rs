@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
+use super::roofline::{Costs, Roofline};
+use super::tally::Tally;
 use crate::schema::{Text, table};
 use crate::trace::{Id, Nanos, Op, OpKind, Sym, Trace, mean};
 
@@ -146,60 +148,90 @@ struct Group {
 }
 
 /// Merges equal groups, and puts the costliest first.
-fn merged(trace: &Trace, parts: impl Iterator<Item = (Group, Totals)>) -> Vec<(Group, Totals)> {
-    let mut groups: HashMap<Group, Totals> = HashMap::default();
-    for (group, totals) in parts {
-        groups.entry(group).or_default().add(&totals);
+fn merged(trace: &Trace, parts: impl Iterator<Item = (Group, Totals, Costs)>) -> Vec<(Group, Totals, Costs)> {
+    let mut places: HashMap<Group, usize> = HashMap::default();
+    let mut groups: Vec<(Group, Totals, Costs)> = Vec::new();
+    for (group, totals, costs) in parts {
+        let place = *places.entry(group).or_insert(groups.len());
+        match groups.get_mut(place) {
+            Some((_, all_totals, all_costs)) => {
+                all_totals.add(&totals);
+                all_costs.add(&costs);
+            }
+            None => groups.push((group, totals, costs)),
+        }
     }
     let text = |sym: Option<Sym>| sym.map(|sym| &trace.strings[sym]);
-    let mut groups: Vec<_> = groups.into_iter().collect();
-    groups.sort_by_cached_key(|(group, totals)| {
+    groups.sort_by_cached_key(|(group, totals, _)| {
         let cost = Reverse((totals.self_device, totals.self_host));
         (cost, group.kind, text(Some(group.name)), text(group.shapes), text(group.types))
     });
     groups
 }
 
-pub fn rows(trace: &Trace) -> (Vec<OpStatRow>, Vec<OpShapeStatRow>) {
+pub fn rows(trace: &Trace, roofline: &Roofline) -> (Vec<OpStatRow>, Vec<OpShapeStatRow>) {
     let mut by_site = vec![(OpKind::Operator, Totals::default()); trace.op_sites.len()];
     for op in trace.ops.iter() {
         let (kind, totals) = &mut by_site[op.site.index()];
         *kind = op.kind;
         totals.add(&Totals::of(trace, op));
     }
-    let sites = trace.op_sites.iter().zip(by_site).filter(|(_, (_, totals))| totals.calls > 0);
-    let by_shape = merged(
-        trace,
-        sites.map(|(site, (kind, totals))| {
-            (Group { kind, name: site.label.name, shapes: site.input_shapes, types: site.input_types }, totals)
-        }),
-    );
-    let without_shapes = |&(group, totals): &(Group, Totals)| (Group { shapes: None, types: None, ..group }, totals);
-    let by_name = merged(trace, by_shape.iter().map(without_shapes));
+    let sites = trace.op_sites.with_ids().zip(by_site).filter(|(_, (_, totals))| totals.calls > 0);
+    let sites = sites.map(|((id, site), (kind, totals))| {
+        let group = Group { kind, name: site.label.name, shapes: site.input_shapes, types: site.input_types };
+        (group, totals, roofline.costs(id))
+    });
+    let by_shape = merged(trace, sites);
+    let without_shapes = by_shape
+        .iter()
+        .map(|&(group, totals, _)| (Group { shapes: None, types: None, ..group }, totals, Costs::default()));
+    let by_name = merged(trace, without_shapes);
 
     let steps = trace.complete_steps().count() as i64;
-    macro_rules! row {
-        ($row:ident, $group:ident, $totals:ident $(, $field:ident: $value:expr)*) => {
-            $row {
-                kind: $group.kind.as_str().into(),
-                name: trace.text($group.name),
-                calls: $totals.calls,
-                host_ns: $totals.host,
-                self_host_ns: $totals.self_host,
-                device_ns: $totals.device,
-                self_device_ns: $totals.self_device,
-                tensor_core_ns: $totals.tensor_core,
-                self_tensor_core_ns: $totals.self_tensor_core,
-                tensor_core_eligible: $totals.eligible,
-                self_host_per_step_ns: mean($totals.self_host_in_steps, steps),
-                self_device_per_step_ns: mean($totals.self_device_in_steps, steps),
-                has_call_stack: $totals.has_call_stack,
-                $($field: $value),*
-            }
-        };
+    let mut texts = Tally::new(trace);
+    let mut text = |sym: Sym| texts.entry(Some(sym), || trace.text(sym)).clone();
+    let mut name_row = |group: &Group, totals: &Totals| OpStatRow {
+        kind: group.kind.as_str().into(),
+        name: text(group.name),
+        calls: totals.calls,
+        host_ns: totals.host,
+        self_host_ns: totals.self_host,
+        device_ns: totals.device,
+        self_device_ns: totals.self_device,
+        tensor_core_ns: totals.tensor_core,
+        self_tensor_core_ns: totals.self_tensor_core,
+        tensor_core_eligible: totals.eligible,
+        self_host_per_step_ns: mean(totals.self_host_in_steps, steps),
+        self_device_per_step_ns: mean(totals.self_device_in_steps, steps),
+        has_call_stack: totals.has_call_stack,
+    };
+    let name_rows = by_name.iter().map(|(group, totals, _)| name_row(group, totals)).collect();
+    let shape_rows =
+        by_shape.iter().map(|(group, totals, costs)| shape_row(trace, name_row(group, totals), group, costs));
+    (name_rows, shape_rows.collect())
+}
+
+fn shape_row(trace: &Trace, row: OpStatRow, group: &Group, costs: &Costs) -> OpShapeStatRow {
+    OpShapeStatRow {
+        kind: row.kind,
+        name: row.name,
+        input_shapes: group.shapes.map(|shapes| trace.text(shapes)),
+        input_types: group.types.map(|types| trace.text(types)),
+        calls: row.calls,
+        host_ns: row.host_ns,
+        self_host_ns: row.self_host_ns,
+        device_ns: row.device_ns,
+        self_device_ns: row.self_device_ns,
+        tensor_core_ns: row.tensor_core_ns,
+        self_tensor_core_ns: row.self_tensor_core_ns,
+        tensor_core_eligible: row.tensor_core_eligible,
+        self_host_per_step_ns: row.self_host_per_step_ns,
+        self_device_per_step_ns: row.self_device_per_step_ns,
+        has_call_stack: row.has_call_stack,
+        flops: costs.flops(),
+        moved_bytes: costs.moved_bytes(),
+        roofline_ns: costs.roofline_ns(),
+        bound_by: costs.bound_by().map(Text::from),
+        roofline_device_ns: costs.device_ns(),
     }
-    let text = |sym: Option<Sym>| sym.map(|sym| trace.text(sym));
-    let shape_row = |(group, totals): (Group, Totals)| row!(OpShapeStatRow, group, totals, input_shapes: text(group.shapes), input_types: text(group.types), flops: None, moved_bytes: None, roofline_ns: None, bound_by: None, roofline_device_ns: None);
-    let name_row = |(group, totals): (Group, Totals)| row!(OpStatRow, group, totals);
-    (by_name.into_iter().map(name_row).collect(), by_shape.into_iter().map(shape_row).collect())
 }

@@ -1,6 +1,16 @@
 //! Which rank holds the others up.
+//!
+//! In a matched collective the rank with the shortest duration came last, and caused the others' wait. A rank is a
+//! straggler if it causes clearly more wait than any other, and enough of it to matter to the step.
 
-use crate::schema::{Text, table};
+use foldhash::HashSet;
+
+use super::collectives::CollectiveRow;
+use super::findings::{FindingRow, percent, time};
+use super::matching::Place;
+use super::steps::StepRow;
+use crate::schema::{Text, select, table};
+use crate::trace::{Nanos, mean};
 
 table! {
     /// One row per trace that has collectives. Times sum its matched collectives, and are null where it has none.
@@ -28,4 +38,107 @@ table! {
         /// The mean wait of one other rank that it causes in a complete step.
         caused_wait_per_step_ns: Option<i64>,
     }
+}
+
+pub const STRAGGLER_RULE: &str = "straggler";
+/// A straggler causes at least this many times the wait that the next rank does.
+const LEAD: i64 = 2;
+/// And it makes each other rank wait for at least this share of the step.
+const LEAST_SHARE: f64 = 0.02;
+
+select! { pub struct StepLength from StepRow { step: i64, complete: bool, duration_ns: i64 } }
+
+/// The complete steps of a rank.
+pub struct Steps {
+    numbers: HashSet<i64>,
+    count: i64,
+    mean: Option<Nanos>,
+}
+
+impl Steps {
+    pub fn new(steps: &[StepLength]) -> Self {
+        let complete = || steps.iter().filter(|step| step.complete);
+        let (count, time) = (complete().count() as i64, sum(complete().map(|step| step.duration_ns)));
+        Steps { numbers: complete().map(|step| step.step).collect(), count, mean: mean(time, count) }
+    }
+
+    fn hold(&self, row: &CollectiveRow) -> bool {
+        row.step.is_some_and(|step| self.numbers.contains(&step))
+    }
+}
+
+fn sum(times: impl Iterator<Item = Nanos>) -> Nanos {
+    times.fold(0, Nanos::saturating_add)
+}
+
+#[derive(Clone, Copy, Default)]
+struct Blame {
+    times_last: i64,
+    caused: Nanos,
+    /// The mean wait of one other rank, summed over the collectives of complete steps.
+    caused_in_steps: Nanos,
+}
+
+/// A row for each rank, without `capture_id` and `worker`.
+pub fn rows(collectives: &[Vec<CollectiveRow>], matches: &[Vec<Place>], steps: &[Steps]) -> Vec<RankRow> {
+    let row_at = |place: &Place| &collectives[place.rank][place.row];
+    let mut blames = vec![Blame::default(); collectives.len()];
+    for places in matches {
+        let wait = sum(places.iter().filter_map(|place| row_at(place).wait_ns));
+        if let Some(last) = places.iter().min_by_key(|place| row_at(place).duration_ns).filter(|_| wait > 0) {
+            let blame = &mut blames[last.rank];
+            blame.times_last += 1;
+            blame.caused = blame.caused.saturating_add(wait);
+            if steps[last.rank].hold(row_at(last)) {
+                blame.caused_in_steps = blame.caused_in_steps.saturating_add(wait / (places.len() as i64 - 1));
+            }
+        }
+    }
+    let rows = collectives.iter().zip(blames).zip(steps).map(|((rows, blame), steps)| {
+        let matched = || rows.iter().filter(|row| row.transfer_ns.is_some());
+        let known = |figure: i64| matched().next().map(|_| figure);
+        let wait_in_steps = sum(matched().filter(|row| steps.hold(row)).filter_map(|row| row.wait_ns));
+        RankRow {
+            collectives: rows.len() as i64,
+            matched_collectives: matched().count() as i64,
+            transfer_ns: known(sum(matched().filter_map(|row| row.transfer_ns))),
+            wait_ns: known(sum(matched().filter_map(|row| row.wait_ns))),
+            caused_wait_ns: known(blame.caused),
+            times_last: known(blame.times_last),
+            wait_per_step_ns: known(wait_in_steps).and_then(|wait| mean(wait, steps.count)),
+            caused_wait_per_step_ns: known(blame.caused_in_steps).and_then(|wait| mean(wait, steps.count)),
+            ..Default::default()
+        }
+    });
+    let mut rows: Vec<_> = rows.collect();
+    if let Some(rank) = straggler(&rows, steps) {
+        rows[rank].is_straggler = true;
+    }
+    rows
+}
+
+fn straggler(rows: &[RankRow], steps: &[Steps]) -> Option<usize> {
+    let mut ranks: Vec<_> = rows.iter().zip(0..).filter_map(|(row, rank)| Some((row.caused_wait_ns?, rank))).collect();
+    ranks.sort_unstable();
+    let &[.., (next, _), (most, rank)] = ranks.as_slice() else { return None };
+    let matters = rows[rank].caused_wait_per_step_ns? as f64 >= LEAST_SHARE * steps[rank].mean? as f64;
+    (most > 0 && most / LEAD >= next && matters).then_some(rank)
+}
+
+/// The finding for a straggler's own trace.
+pub fn finding(row: &RankRow, rank: Option<i64>, steps: &Steps) -> Option<FindingRow> {
+    let step = steps.mean.filter(|_| row.is_straggler)?;
+    // Collectives that run side by side each count the same lateness.
+    let wait = row.caused_wait_per_step_ns?.min(step);
+    let who = rank.map_or_else(|| format!("Worker {}", row.worker), |rank| format!("Rank {rank}"));
+    let message = format!(
+        "{who} holds the others up: it came last to {} of {} collectives, and each other rank waits {} a step for it \
+         ({} of the step). Compare it with another rank using `tracemill diff`, and check its share of the data, its \
+         host's load and its GPU's clocks.",
+        row.times_last?,
+        row.matched_collectives,
+        time(wait),
+        percent(wait, step),
+    );
+    Some(FindingRow::warning(STRAGGLER_RULE, Some(wait), message))
 }

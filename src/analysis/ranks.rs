@@ -1,15 +1,32 @@
 //! The analyses that need all ranks of a capture.
+//!
+//! A matched collective's `transfer_ns` is its shortest duration among the ranks, and the rest of each rank's duration
+//! is wait. Missing ranks and unequal counts give a problem row, and nulls where no match is sure.
+
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 
 use super::collectives::CollectiveRow;
-use super::findings::FindingRow;
-use super::problems::ProblemRow;
-use super::rank_stats::RankRow;
+use super::findings::{self, FindingRow};
+use super::matching::{self, Matches};
+use super::problems::{self, ProblemRow};
+use super::rank_stats::{self, RankRow, STRAGGLER_RULE, Steps};
 use crate::schema::{Row, Rows, Source, Table, Text};
+use crate::trace::{ProblemKind, Problems};
 
 /// The tables whose rows depend on the other traces of a capture.
 pub const CAPTURE_TABLES: &[&Table] = &[CollectiveRow::TABLE, RankRow::TABLE, ProblemRow::TABLE, FindingRow::TABLE];
+
+const MISSING_RANKS: ProblemKind = ProblemKind::warning(
+    "missing_ranks",
+    "The capture lacks the collectives of some ranks. Transfer and wait come from the others, so transfer can be too \
+     long and a straggler can be missed.",
+);
+const UNEQUAL_COLLECTIVES: ProblemKind = ProblemKind::warning(
+    "unequal_collectives",
+    "The ranks did not record the same collectives. Transfer and wait are null where no match is sure.",
+);
 
 /// One trace of a capture.
 pub struct Member<'a> {
@@ -24,11 +41,76 @@ pub struct Member<'a> {
 
 /// For each member, its whole new rows of each of [`CAPTURE_TABLES`]. Rows from an earlier call do no harm as input.
 pub fn across_ranks(capture_id: &str, members: &[Member]) -> Result<Vec<Vec<Rows>>> {
-    let rows = members.iter().map(|member| {
-        let mut collectives = member.tables.rows::<CollectiveRow>()?;
-        collectives.iter_mut().for_each(|row| row.capture_id = Some(capture_id.into()));
-        let (problems, findings) = (member.tables.rows::<ProblemRow>()?, member.tables.rows::<FindingRow>()?);
-        Ok(vec![Rows::of(&collectives), Rows::of::<RankRow>(&[]), Rows::of(&problems), Rows::of(&findings)])
-    });
-    rows.collect()
+    let capture_id = Text::from(capture_id);
+    let mut collectives: Vec<Vec<CollectiveRow>> =
+        members.iter().map(|member| member.tables.rows()).collect::<Result<_>>()?;
+    let steps: Vec<Steps> =
+        members.iter().map(|member| Ok(Steps::new(&member.tables.rows()?))).collect::<Result<_>>()?;
+    collectives.iter_mut().flatten().for_each(|row| row.capture_id = Some(capture_id.clone()));
+    let world_size = members.iter().filter_map(|member| member.world_size).max();
+
+    let matches = split_durations(&mut collectives, members, world_size.unwrap_or(0).max(members.len() as i64));
+    let mut shared_problems = Problems::default();
+    report_missing_ranks(&mut shared_problems, members, &collectives, world_size);
+    shared_problems.count(&UNEQUAL_COLLECTIVES, matches.uneven);
+    let shared_problems = problems::rows(&shared_problems);
+    let stats = rank_stats::rows(&collectives, &matches.found, &steps);
+
+    let tables =
+        members.iter().zip(collectives).zip(stats).zip(&steps).map(|(((member, collectives), stats), steps)| {
+            let stats = RankRow { capture_id: capture_id.clone(), worker: member.worker.clone(), ..stats };
+            let mut problems: Vec<ProblemRow> = member.tables.rows()?;
+            problems.retain(|row| ![MISSING_RANKS.name, UNEQUAL_COLLECTIVES.name].contains(&&*row.kind));
+            problems.extend_from_slice(&shared_problems);
+            let mut findings: Vec<FindingRow> = member.tables.rows()?;
+            findings.retain(|row| &*row.rule != STRAGGLER_RULE);
+            findings.extend(rank_stats::finding(&stats, member.rank, steps));
+            findings::rank(&mut findings);
+            let stats = Some(stats).filter(|stats| stats.collectives > 0);
+            Ok(vec![Rows::of(&collectives), Rows::of(stats.as_slice()), Rows::of(&problems), Rows::of(&findings)])
+        });
+    tables.collect()
+}
+
+/// Matches the collectives, and sets the transfer, wait and bandwidths of every row anew.
+fn split_durations(collectives: &mut [Vec<CollectiveRow>], members: &[Member], world_size: i64) -> Matches {
+    let ranks = collectives.iter().zip(members).map(|(rows, member)| matching::Rank { rows, partial: member.partial });
+    let matches = matching::find(&ranks.collect::<Vec<_>>(), world_size);
+    for row in collectives.iter_mut().flatten() {
+        // A group of one has nobody to wait for.
+        row.set_transfer((row.group_size == Some(1)).then_some(row.duration_ns), 1);
+    }
+    for places in &matches.found {
+        let transfer = places.iter().map(|place| collectives[place.rank][place.row].duration_ns).min();
+        for place in places {
+            let row = &mut collectives[place.rank][place.row];
+            row.set_transfer(transfer, row.group_size.unwrap_or(world_size));
+        }
+    }
+    matches
+}
+
+fn report_missing_ranks(
+    problems: &mut Problems,
+    members: &[Member],
+    collectives: &[Vec<CollectiveRow>],
+    world_size: Option<i64>,
+) {
+    const MOST_NAMED: usize = 8;
+    let any_collectives = collectives.iter().any(|rows| !rows.is_empty());
+    if !any_collectives && members.len() < 2 {
+        return;
+    }
+    let present = members.iter().zip(collectives).filter(|(_, rows)| !any_collectives || !rows.is_empty());
+    let ranks: Vec<Option<i64>> = present.map(|(member, _)| member.rank).collect();
+    let Some(expected) = world_size.filter(|&size| size > ranks.len() as i64) else { return };
+    let missing = expected as usize - ranks.len();
+    problems.count(&MISSING_RANKS, missing);
+    let mut detail = format!("It has {} of {expected} ranks", ranks.len());
+    if let Some(ranks) = ranks.into_iter().collect::<Option<BTreeSet<i64>>>() {
+        let absent = (0..expected).filter(|rank| !ranks.contains(rank)).take(MOST_NAMED);
+        let absent: Vec<_> = absent.map(|rank| rank.to_string()).collect();
+        detail += &format!(", and lacks {}{}", absent.join(", "), if missing > MOST_NAMED { " and more" } else { "" });
+    }
+    problems.explain(&MISSING_RANKS, detail + ".");
 }

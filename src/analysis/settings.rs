@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::roofline::DevicePeaks;
 use crate::link::{self, TensorCoreRules};
 
 /// The choices as text, which a lake keeps so that a trace is always converted the same way.
@@ -13,12 +14,15 @@ pub struct Settings {
     pub step_marker: Option<String>,
     /// The contents of a file of rules that go before the shipped ones.
     pub tensor_core_rules: Option<String>,
+    /// The contents of a file of device peaks that go before the shipped ones.
+    pub device_peaks: Option<String>,
 }
 
 /// [`Settings`], checked and ready for use.
 #[derive(Debug, Default)]
 pub struct Options {
     pub link: link::Options,
+    pub device_peaks: DevicePeaks,
 }
 
 impl Settings {
@@ -26,6 +30,8 @@ impl Settings {
         let step_marker = self.step_marker.as_deref().map(Regex::new).transpose().context("--step-marker")?;
         let rules = self.tensor_core_rules.as_deref().unwrap_or_default();
         let tensor_cores = TensorCoreRules::with_own(rules).context("--tensor-core-rules")?;
-        Ok(Options { link: link::Options { step_marker, tensor_cores } })
+        let peaks = self.device_peaks.as_deref().unwrap_or_default();
+        let device_peaks = DevicePeaks::with_own(peaks).context("--device-peaks")?;
+        Ok(Options { link: link::Options { step_marker, tensor_cores }, device_peaks })
     }
 }

@@ -16,6 +16,11 @@ pub struct SettingsFlags {
     /// More rules for which kernels use Tensor Cores: on each line `true`, `false` or `null`, then a regex
     #[arg(long, value_name = "FILE", env = "TRACEMILL_TENSOR_CORE_RULES")]
     tensor_core_rules: Option<PathBuf>,
+
+    /// More devices for the roofline: on each line the GB/s, the TFLOP/s of fp64, fp32, tf32, fp16, bf16, fp8 and int8
+    /// (`-` for none), then words of the device's name
+    #[arg(long, value_name = "FILE", env = "TRACEMILL_DEVICE_PEAKS")]
+    device_peaks: Option<PathBuf>,
 }
 
 impl SettingsFlags {
@@ -24,6 +29,7 @@ impl SettingsFlags {
         Ok(Settings {
             step_marker: self.step_marker.clone(),
             tensor_core_rules: self.tensor_core_rules.as_ref().map(read).transpose()?,
+            device_peaks: self.device_peaks.as_ref().map(read).transpose()?,
         })
     }
 }

@@ -1,0 +1,137 @@
+//! The rules about what the device spends its busy time on.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::{Evidence, FindingRow, MeanStep, percent, quoted, size, sum, time};
+use crate::analysis::op_stats::OpShapeStatRow;
+use crate::trace::{Nanos, mean};
+
+pub fn findings(evidence: &Evidence, step: MeanStep) -> Vec<FindingRow> {
+    let rules = [communication, exposed_copies, tensor_cores, roofline, fusion, dominant_kernel];
+    rules.into_iter().filter_map(|rule| rule(evidence, step)).collect()
+}
+
+fn communication(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
+    let exposed = step.exceeded(evidence.per_step(|step| step.communication_ns)?, 0.1)?;
+    let mut by_name: BTreeMap<&str, Nanos> = BTreeMap::new();
+    for row in evidence.collectives {
+        let time = by_name.entry(&row.name).or_default();
+        *time = time.saturating_add(row.duration_ns);
+    }
+    let (longest, _) = by_name.into_iter().max_by_key(|&(_, time)| time)?;
+    let message = format!(
+        "Communication that no kernel hides takes {}, with {} the longest. If `rank_stats` shows mostly wait, even out \
+         the ranks' work. If it shows transfer, accumulate gradients, compress them, or raise the batch size.",
+        step.part(exposed),
+        quoted(longest)
+    );
+    Some(FindingRow::warning("communication", Some(exposed), message))
+}
+
+fn exposed_copies(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
+    let exposed = step.exceeded(evidence.per_step(|step| step.memcpy_ns)?, 0.05)?;
+    let longest = evidence.kernels.iter().find(|row| &*row.kind == "memcpy")?;
+    let remedy = if longest.name.contains("Pageable") {
+        "Pin the host's memory (`pin_memory=True`) and copy with `non_blocking=True`."
+    } else {
+        "Copy less, or copy on a stream of its own while kernels run."
+    };
+    let bytes = sum(evidence.launches.iter().map(|row| row.copy_bytes));
+    let amount =
+        if bytes > 0 { format!(" All copies move {} a step.", size(evidence.spread(bytes))) } else { String::new() };
+    let message = format!(
+        "Copies that no kernel hides take {}, with {} the longest.{amount} {remedy}",
+        step.part(exposed),
+        quoted(&longest.name)
+    );
+    Some(FindingRow::warning("exposed_copies", Some(exposed), message))
+}
+
+fn tensor_cores(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
+    // NVIDIA's have them from 7.0 on. AMD's Instinct devices say 9.
+    let has_them = |device| evidence.trace.header.device(device)?.compute_capability.filter(|&(major, _)| major >= 7);
+    evidence.devices.devices.iter().filter(|row| row.kernel_count > 0).find_map(|row| has_them(row.device))?;
+    if evidence.kernels.iter().any(|row| row.uses_tensor_cores != Some(false)) {
+        return None;
+    }
+    let eligible = || evidence.ops.iter().filter(|op| op.tensor_core_eligible && op.self_device_ns > 0);
+    let longest = eligible().next()?;
+    let stake = sum(eligible().filter_map(|op| op.self_device_per_step_ns)).min(step.0);
+    let message = format!(
+        "No kernel uses the Tensor Cores, though ops that could take {}, with {} the longest. Use mixed precision \
+         (`torch.autocast`) or allow TF32, and keep matrix sizes at multiples of 8.",
+        step.part(stake),
+        quoted(&longest.name)
+    );
+    Some(FindingRow::warning("tensor_cores", Some(stake), message))
+}
+
+fn roofline(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
+    // No kernel is much shorter than this, however little it does.
+    const SHORTEST_FAIR: Nanos = 20_000;
+    let times = |row: &OpShapeStatRow| row.roofline_ns.zip(row.roofline_device_ns);
+    let mut slow: Vec<_> = evidence.shapes.iter().filter_map(|row| Some((row, times(row)?))).collect();
+    slow.retain(|(row, (least, taken))| *least < taken / 3 && taken / row.calls >= SHORTEST_FAIR);
+    slow.sort_by_key(|(_, (least, taken))| Reverse(taken - least));
+    let stake = step.exceeded(evidence.spread(sum(slow.iter().map(|(_, (least, taken))| taken - least))), 0.05)?;
+    let &(worst, (least, taken)) = slow.first()?;
+    let remedy = match worst.bound_by.as_deref() {
+        Some("compute") => {
+            "Try sizes at multiples of 64, a larger batch, or autotuning (`torch.backends.cudnn.benchmark`)."
+        }
+        _ => "Try contiguous or channels-last inputs, or fuse it with `torch.compile`.",
+    };
+    let message = format!(
+        "Ops that reach under a third of their roofline lose {} to it. The worst is {} on {}, which takes {} a call \
+         where {} would allow {}. {remedy}",
+        step.part(stake),
+        quoted(&worst.name),
+        quoted(worst.input_shapes.as_deref()?),
+        time(taken / worst.calls),
+        worst.bound_by.as_deref()?,
+        time(least / worst.calls),
+    );
+    Some(FindingRow::info("roofline", Some(stake), message))
+}
+
+fn fusion(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
+    // Longer kernels do real work, which fusing does not remove.
+    const LONGEST_SMALL: Nanos = 20_000;
+    let small = evidence
+        .sequences
+        .iter()
+        .filter(|row| row.length >= 3 && row.total_ns / (row.length * row.occurrences) < LONGEST_SMALL);
+    let stakes = small.filter_map(|row| Some((row.per_step_ns? - row.per_step_ns? / row.length, row)));
+    let (stake, row) = stakes.max_by_key(|&(stake, _)| stake)?;
+    let stake = step.exceeded(stake, 0.02)?;
+    let message = format!(
+        "{} launches the same {} small kernels {} times. Fusing them could save up to {}: try `torch.compile`, or a \
+         fused form of the op. `kernel_sequences` lists them.",
+        quoted(&row.op_name),
+        row.length,
+        row.occurrences,
+        step.part(stake)
+    );
+    Some(FindingRow::info("fusion", Some(stake), message))
+}
+
+/// How much a faster kernel would save is unknown, so it has no stake.
+fn dominant_kernel(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
+    let mut by_name: BTreeMap<&str, Nanos> = BTreeMap::new();
+    for row in evidence.critical_path.iter().filter(|row| row.complete && &*row.resource == "compute") {
+        if let Some(time) = row.name.as_deref().map(|name| by_name.entry(name).or_default()) {
+            *time = time.saturating_add(row.duration_ns);
+        }
+    }
+    let (name, total) = by_name.into_iter().max_by_key(|&(_, time)| time)?;
+    let on_path = step.exceeded(mean(total, evidence.trace.complete_steps().count() as i64)?, 0.25)?;
+    let message = format!(
+        "The kernel {} makes up {} of the critical path, {} a step. Tune it first: `kernel_op_stats` has its ops and \
+         launch shapes.",
+        quoted(name),
+        percent(on_path, step.0),
+        time(on_path)
+    );
+    Some(FindingRow::info("dominant_kernel", None, message))
+}

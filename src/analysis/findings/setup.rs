@@ -1,0 +1,112 @@
+//! The rules about how the job and its profiler are set up. They hold for a trace that was cut short too.
+
+use super::{Evidence, FindingRow, gpu, percent, quoted, size};
+
+pub fn findings(evidence: &Evidence) -> Vec<FindingRow> {
+    let rules = [out_of_memory, memory_headroom, data_parallel, ddp_backend, step_marker];
+    rules.into_iter().filter_map(|rule| rule(evidence)).collect()
+}
+
+const MEMORY_REMEDY: &str = "Lower the batch size, checkpoint activations, or shard the model.";
+
+/// A sentence on what holds the most at a device's peak.
+fn largest_holder(evidence: &Evidence, device_type: Option<&str>, device: Option<i64>) -> String {
+    let mut rows =
+        evidence.memory_peaks.iter().filter(|row| (row.device_type.as_deref(), row.device) == (device_type, device));
+    let holder = rows.find_map(|row| Some((row.op_name.as_deref()?, row.live_bytes)));
+    let sentence =
+        |(op, bytes)| format!(" Of the ops in `memory_peaks`, {} holds the most: {}.", quoted(op), size(bytes));
+    holder.map(sentence).unwrap_or_default()
+}
+
+fn out_of_memory(evidence: &Evidence) -> Option<FindingRow> {
+    let trace = evidence.trace;
+    trace.memory_sites.iter().find(|site| site.out_of_memory)?;
+    let mut refused = trace.memory.iter().filter(|record| trace.memory_sites[record.site].out_of_memory);
+    let first = refused.next()?;
+    let device = trace.memory_sites[first.site].device;
+    let message = format!(
+        "Memory ran out on {}{}{}{}{}.{} {MEMORY_REMEDY}",
+        if device.device_type == Some("cpu") { "the CPU".to_owned() } else { gpu(device.index) },
+        first.op.map(|op| format!(" in {}", quoted(&trace.strings[trace.op_name(op)]))).unwrap_or_default(),
+        first.bytes.get().map(|bytes| format!(", at a request for {}", size(bytes))).unwrap_or_default(),
+        first.total_allocated.get().map(|bytes| format!(", with {} allocated", size(bytes))).unwrap_or_default(),
+        Some(refused.count())
+            .filter(|&more| more > 0)
+            .map(|more| format!("; {} requests failed", more + 1))
+            .unwrap_or_default(),
+        largest_holder(evidence, device.device_type, device.index),
+    );
+    Some(FindingRow::warning("out_of_memory", None, message))
+}
+
+fn memory_headroom(evidence: &Evidence) -> Option<FindingRow> {
+    let peaks =
+        evidence.memory_peaks.iter().filter(|row| row.before_capture && row.device_type.as_deref() == Some("gpu"));
+    let sized = peaks.filter_map(|row| Some((row, evidence.trace.header.device(row.device)?.memory_bytes?)));
+    let tight = sized.filter(|&(row, total)| total > 0 && row.peak_bytes as f64 > 0.9 * total as f64);
+    let (row, total) = tight.max_by_key(|(row, _)| row.peak_bytes)?;
+    let message = format!(
+        "Memory on {} peaks at {} of {} ({}), close to running out.{} {MEMORY_REMEDY}",
+        gpu(row.device),
+        size(row.peak_bytes),
+        size(total),
+        percent(row.peak_bytes, total),
+        largest_holder(evidence, Some("gpu"), row.device),
+    );
+    Some(FindingRow::warning("memory_headroom", None, message))
+}
+
+fn has_op(evidence: &Evidence, name: &str) -> bool {
+    evidence.ops.iter().any(|op| &*op.name == name)
+}
+
+fn data_parallel(evidence: &Evidence) -> Option<FindingRow> {
+    let devices = evidence.devices.devices.len();
+    (devices > 1 && has_op(evidence, "DataParallel.forward")).then(|| {
+        let message = format!(
+            "`DataParallel` drives {devices} GPUs from one process, and copies the model to them in every step. Use \
+             `DistributedDataParallel`, with a process for each GPU."
+        );
+        FindingRow::warning("data_parallel", None, message)
+    })
+}
+
+fn ddp_backend(evidence: &Evidence) -> Option<FindingRow> {
+    let on_gpus = evidence.devices.devices.iter().any(|row| row.kernel_count > 0);
+    if !on_gpus || !has_op(evidence, "DistributedDataParallel.forward") {
+        return None;
+    }
+    // The header names the default group's backend, and the model can have a group of its own.
+    let named = evidence.trace.header.backend.as_deref().filter(|&name| name != "undefined");
+    let uses_nccl =
+        named.is_some_and(|name| name.contains("ccl")) || evidence.ops.iter().any(|op| op.name.starts_with("nccl:"));
+    let backend =
+        evidence.collectives.iter().any(|row| row.is_gloo()).then_some("gloo").or(named).filter(|_| !uses_nccl)?;
+    let message = format!(
+        "`DistributedDataParallel` runs on GPUs with the backend {}, which takes the gradients through the host. Use \
+         `init_process_group(\"nccl\")`.",
+        quoted(backend)
+    );
+    Some(FindingRow::warning("ddp_backend", evidence.per_step(|step| step.communication_ns), message))
+}
+
+fn step_marker(evidence: &Evidence) -> Option<FindingRow> {
+    if evidence.trace.steps.iter().any(|step| step.op.is_some()) {
+        return None;
+    }
+    let marks = |fits: fn(&str) -> bool, pattern| {
+        let mut ops = evidence.ops.iter().filter(|op| fits(&op.name)).peekable();
+        let example = ops.peek()?.name.clone();
+        Some((example, ops.map(|op| op.calls).sum::<i64>(), pattern))
+    };
+    let sglang = marks(|name| name.starts_with("step["), r"^step\[");
+    let vllm = || marks(|name| name.starts_with("execute_") && name.contains("context_"), "^execute_.*context_");
+    let (example, count, pattern) = sglang.or_else(vllm)?;
+    let message = format!(
+        "The trace has no profiler steps, so all of it counts as one, but it has {count} of the server's own marks, such \
+         as {}. Pass --step-marker '{pattern}' to take those as the steps.",
+        quoted(&example)
+    );
+    Some(FindingRow::info("step_marker", None, message))
+}

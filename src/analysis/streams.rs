@@ -1,0 +1,152 @@
+//! The order of work on each stream, and the waits between streams that `cuda_sync` records state.
+
+use foldhash::HashMap;
+use serde::Deserialize;
+
+use super::arguments::{self, Argument};
+use crate::trace::{Id, IdVec, KernelId, KernelSiteId, Nanos, ThreadId, Trace};
+
+pub struct Stream {
+    pub device: Option<i64>,
+    pub number: Option<i64>,
+    /// In order of start, without work that has no real time.
+    pub kernels: Vec<KernelId>,
+}
+
+/// What a blocking call waited for, where a record says.
+#[derive(Clone, Copy)]
+enum Awaited {
+    Stream(usize),
+    Work(Option<KernelId>),
+}
+
+pub struct Streams<'a> {
+    trace: &'a Trace,
+    /// The busiest first.
+    pub all: Vec<Stream>,
+    /// The work before each on its stream.
+    pub previous: IdVec<KernelId, Option<KernelId>>,
+    /// For work behind a recorded wait: what it waited for, if that is in the trace. Sorted.
+    waits: Vec<(KernelId, Option<KernelId>)>,
+    /// By the correlation of the blocking call.
+    syncs: HashMap<i64, Awaited>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SyncRecord<'a> {
+    #[serde(borrow)]
+    correlation: Argument<'a>,
+    device: Argument<'a>,
+    stream: Argument<'a>,
+    wait_on_stream: Argument<'a>,
+    wait_on_cuda_event_record_corr_id: Argument<'a>,
+}
+
+impl<'a> Streams<'a> {
+    pub fn new(trace: &'a Trace) -> Self {
+        let mut all: Vec<Stream> = Vec::new();
+        let mut places: HashMap<(Option<i64>, Result<i64, ThreadId>), usize> = HashMap::default();
+        let mut by_site: IdVec<KernelSiteId, Option<(ThreadId, u32)>> = vec![None; trace.kernel_sites.len()].into();
+        let previous = trace.kernels.with_ids().map(|(id, kernel)| {
+            if !trace.is_clocked(kernel.span) {
+                return None;
+            }
+            let known = by_site[kernel.site].filter(|&(thread, _)| thread == kernel.thread);
+            let place = known.map(|(_, place)| place as usize).unwrap_or_else(|| {
+                let site = &trace.kernel_sites[kernel.site];
+                let (device, number) = (site.device.get(), site.stream.get());
+                // Work without a stream number is in order on its own track.
+                let place = *places.entry((device, number.ok_or(kernel.thread))).or_insert_with(|| {
+                    all.push(Stream { device, number, kernels: Vec::new() });
+                    all.len() - 1
+                });
+                by_site[kernel.site] = Some((kernel.thread, place as u32));
+                place
+            });
+            let previous = all[place].kernels.last().copied();
+            all[place].kernels.push(id);
+            previous
+        });
+        let previous = previous.collect();
+        all.sort_by_key(|stream| std::cmp::Reverse(stream.kernels.len()));
+        let mut streams = Streams { trace, all, previous, waits: Vec::new(), syncs: HashMap::default() };
+        streams.read_records();
+        streams
+    }
+
+    fn read_records(&mut self) {
+        let trace = self.trace;
+        let [wait, stream_sync, event_sync] =
+            ["Stream Wait Event", "Stream Sync", "Event Sync"].map(|name| trace.strings.find(name));
+        // Each poll of an event leaves a record too, and polls are many.
+        let event_sync = event_sync.filter(|_| trace.strings.find("cudaEventSynchronize").is_some());
+        if self.all.is_empty() || wait.or(stream_sync).or(event_sync).is_none() {
+            return;
+        }
+        // An event can come from another device, which the record does not name.
+        let mut places = HashMap::default();
+        for (place, stream) in self.all.iter().enumerate() {
+            places.insert((stream.device, stream.number), place);
+            places.entry((None, stream.number)).or_insert(place);
+        }
+        for event in
+            trace.others.iter().filter(|event| [wait, stream_sync, event_sync].contains(&Some(event.label.name)))
+        {
+            let record: SyncRecord = arguments::parse(trace, event.label.args).unwrap_or_default();
+            let Some(correlation) = record.correlation.count() else { continue };
+            let place = |device, stream: Argument| places.get(&(device, Some(stream.count()?))).copied();
+            let own = place(record.device.count(), record.stream);
+            let other = place(record.device.count(), record.wait_on_stream).or(place(None, record.wait_on_stream));
+            let recorded = other.zip(record.wait_on_cuda_event_record_corr_id.count());
+            let awaited = recorded.map(|(place, at)| self.split_at_call(place, at).0.last().copied());
+            if Some(event.label.name) == wait {
+                let waiter = own.and_then(|place| self.split_at_call(place, correlation).1.first().copied());
+                self.waits.extend(waiter.map(|waiter| (waiter, awaited.flatten())));
+            } else if let Some(awaited) = awaited.map(Awaited::Work).or(own.map(Awaited::Stream)) {
+                self.syncs.insert(correlation, awaited);
+            }
+        }
+        // Of several waits, the one that ends last decides.
+        let end = |awaited: Option<KernelId>| awaited.map(|id| trace.kernels[id].span.end);
+        self.waits.sort_by_key(|&(waiter, awaited)| (waiter, std::cmp::Reverse(end(awaited))));
+        self.waits.dedup_by_key(|&mut (waiter, _)| waiter);
+    }
+
+    /// A stream's work from before a call, and from after it. Correlations rise with the calls.
+    fn split_at_call(&self, place: usize, correlation: i64) -> (&[KernelId], &[KernelId]) {
+        let kernels = &self.all[place].kernels;
+        kernels.split_at(kernels.partition_point(|&id| self.trace.kernels[id].correlation.get() < Some(correlation)))
+    }
+
+    /// `Some` for work behind a recorded wait, with what it waited for if that is known.
+    #[inline]
+    pub fn recorded_wait(&self, kernel: KernelId) -> Option<Option<KernelId>> {
+        self.waits.binary_search_by_key(&kernel, |&(waiter, _)| waiter).ok().map(|place| self.waits[place].1)
+    }
+
+    /// The work that a blocking call with this correlation waited for, had it returned at `time`.
+    pub fn awaited_by_call(&self, correlation: Option<i64>, time: Nanos) -> Option<KernelId> {
+        match correlation.and_then(|correlation| self.syncs.get(&correlation)) {
+            Some(&Awaited::Work(work)) => work,
+            Some(&Awaited::Stream(place)) => self.last_ended_on(&self.all[place], time),
+            None => self.last_ended(time, |_| true),
+        }
+    }
+
+    /// The work that was the last to end by `time` on the wanted streams.
+    pub fn last_ended(&self, time: Nanos, wanted: impl Fn(&Stream) -> bool) -> Option<KernelId> {
+        const MOST_STREAMS: usize = 256;
+        let streams = self.all.iter().take(MOST_STREAMS).filter(|stream| wanted(stream));
+        let candidates = streams.filter_map(|stream| self.last_ended_on(stream, time));
+        candidates.max_by_key(|&id| (self.trace.kernels[id].span.end, id.index()))
+    }
+
+    fn last_ended_on(&self, stream: &Stream, time: Nanos) -> Option<KernelId> {
+        // Work on one stream can overlap a little, so the last to start may not have ended.
+        const MOST_RUNNING: usize = 8;
+        let span = |id: KernelId| self.trace.kernels[id].span;
+        let begun = &stream.kernels[..stream.kernels.partition_point(|&id| span(id).start < time)];
+        begun.iter().rev().take(MOST_RUNNING).copied().find(|&id| span(id).end <= time)
+    }
+}
