@@ -29,6 +29,8 @@ pub mod steps;
 mod streams;
 mod tally;
 mod tensors;
+#[cfg(test)]
+mod tests;
 pub mod xprof;
 
 use rayon::join;

@@ -1,0 +1,126 @@
+//! Each rule speaks up on its evidence, and keeps quiet without it.
+
+use std::time::Duration;
+
+use super::*;
+use crate::analysis::findings::FindingRow;
+
+fn rules(tables: &TraceTables) -> Vec<String> {
+    tables.rows::<FindingRow>().iter().map(|row| row.rule.to_string()).collect()
+}
+
+fn message(tables: &TraceTables, rule: &str) -> Option<String> {
+    tables.rows::<FindingRow>().iter().find(|row| &*row.rule == rule).map(|row| row.message.to_string())
+}
+
+fn raises(events: &[Event], rule: &str) -> bool {
+    message(&convert_on("NVIDIA A100", events), rule).is_some()
+}
+
+/// A step of 1000 whose one kernel starts after `first` has taken its time.
+fn step_after(first: Event, until: i64) -> Vec<Event> {
+    vec![step(1, 0..1000), first, launch(1, until..until), kernel("work", 1, until..1000)]
+}
+
+#[test]
+fn each_share_of_the_step_has_its_threshold() {
+    type Cause = fn(Range<i64>) -> Event;
+    let causes: [(&str, i64, Cause); 7] = [
+        ("dataloader", 50, |time| annotation("enumerate(DataLoader)#Iter.__next__", time)),
+        ("communication", 100, |time| annotation("gloo:all_reduce", time)),
+        ("host_bound", 100, |time| op("aten::view", time)),
+        ("synchronize", 20, |time| call("cudaStreamSynchronize", 9, time)),
+        ("allocator", 20, |time| call("cudaMalloc", 9, time)),
+        ("compile", 20, |time| annotation("backend_compile", time)),
+        ("low_utilization", 500, |time| op("aten::view", time)),
+    ];
+    for (rule, limit, cause) in causes {
+        let raised = [limit, limit + 1].map(|time| raises(&step_after(cause(0..time), time), rule));
+        assert_eq!(raised, [false, true], "{rule}");
+    }
+    assert!(raises(&[step(1, 0..1000), launch(1, 0..0), copy(1, 0..60)], "exposed_copies"));
+    assert!(raises(&[step(1, 0..1000), launch(1, 0..0), kernel("late", 1, 200..1000)], "launch_latency"));
+}
+
+#[test]
+fn a_slow_dataloader_ranks_above_the_idle_gpu_that_it_causes() {
+    let spec = tracegen::Spec { dataloader_wait: Duration::from_millis(200), ..Default::default() };
+    let rules = rules(&generated(&spec, 0));
+    assert_eq!(rules[0], "dataloader");
+    assert!(rules.contains(&"low_utilization".to_owned()), "{rules:?}");
+}
+
+#[test]
+fn a_trace_that_was_cut_short_blames_no_idle_gpu() {
+    let events = step_after(op("aten::view", 0..900), 900);
+    assert!(raises(&events, "low_utilization"));
+    let text = format!(r#"{{"traceEvents": {}, {{"ph": "X", "na"#, json!(events).to_string().trim_end_matches(']'));
+    let tables = convert_bytes(text.as_bytes(), &Settings::default());
+    assert_eq!((&*tables.row.status, rules(&tables)), ("partial", vec![]));
+}
+
+#[test]
+fn tensor_cores_are_missed_only_where_no_kernel_may_use_them() {
+    let events = |name| [op("aten::mm", 0..10), launch(1, 1..2), kernel(name, 1, 3..100)];
+    let raised = ["sgemm", "s16816gemm", "triton_tem_fused_mm"].map(|name| raises(&events(name), "tensor_cores"));
+    assert_eq!(raised, [true, false, false]);
+    assert_eq!(message(&convert(&events("sgemm")), "tensor_cores"), None);
+}
+
+#[test]
+fn memory_findings_name_the_largest_holder() {
+    let events = |total: i64| vec![op("aten::cat", 0..10), allocation(5, 1, 700).arg("Total Allocated", total)];
+    assert!(!raises(&events(900), "memory_headroom"));
+    let tight = message(&convert_on("NVIDIA A100", &events(901)), "memory_headroom").unwrap();
+    assert!(tight.contains("90.1%") && tight.contains("`aten::cat` holds the most: 700 bytes"), "{tight}");
+
+    let refused = allocation(8, 0, 5 << 30).with("name", "[OutOfMemory]");
+    let message = message(&convert(&[events(900), vec![refused]].concat()), "out_of_memory").unwrap();
+    assert!(message.starts_with("Memory ran out on GPU 0 in `aten::cat`, at a request for 5.0 GiB."), "{message}");
+}
+
+#[test]
+fn the_wrong_kind_of_parallelism_is_named() {
+    let one_gpu = |name| vec![annotation(name, 0..10), kernel("work", 1, 0..10)];
+    let two_gpus = |name| [one_gpu(name), vec![kernel("work", 2, 0..10).arg("device", 1)]].concat();
+    let (plain, distributed) = ("DataParallel.forward", "DistributedDataParallel.forward");
+    let raised =
+        [two_gpus(plain), one_gpu(plain), two_gpus(distributed)].map(|events| raises(&events, "data_parallel"));
+    assert_eq!(raised, [true, false, false]);
+
+    let with_backend = |backend| {
+        let tables =
+            convert_with(json!({"distributedInfo": {"backend": backend}}), &one_gpu(distributed), &Settings::default());
+        message(&tables, "ddp_backend").is_some()
+    };
+    assert_eq!(["gloo", "nccl", "cpu:gloo,cuda:nccl"].map(with_backend), [true, false, false]);
+}
+
+#[test]
+fn the_suggested_step_marker_finds_the_steps() {
+    for mark in
+        ["execute_context_1(8)_generation_0(0)", "execute_32_context_0(sq0)_generation_32", "step[DECODE bs=32]"]
+    {
+        let events = [annotation(mark, 0..10), annotation(mark, 20..30)];
+        let message = message(&convert(&events), "step_marker").unwrap();
+        let settings = Settings { step_marker: message.rsplit('\'').nth(1).map(String::from), ..Settings::default() };
+        let marked = convert_with(json!({}), &events, &settings);
+        assert_eq!((marked.row.complete_steps, rules(&marked)), (Some(2), vec![]));
+    }
+}
+
+#[test]
+fn slow_ops_and_runs_of_small_kernels_are_named() {
+    let matmul = with_inputs(op("aten::mm", 0..10), json!([[1000, 1000], [1000, 1000]]), "float");
+    let taking = |time| [matmul.clone(), launch(1, 0..0), kernel("sgemm", 1, 0..time)];
+    assert_eq!([300, 320].map(|time| raises(&taking(time), "roofline")), [false, true]);
+    assert!(raises(&taking(300), "dominant_kernel"));
+
+    let mut events = vec![op("norm", 0..30), op("norm", 30..60)];
+    events.extend(
+        (0..6).flat_map(|n| [launch(n + 1, n * 10..n * 10 + 1), kernel("small", n + 1, n * 10 + 2..n * 10 + 7)]),
+    );
+    assert!(
+        message(&convert(&events), "fusion").unwrap().starts_with("`norm` launches the same 3 small kernels 2 times")
+    );
+}
