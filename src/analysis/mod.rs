@@ -33,14 +33,13 @@ mod tensors;
 mod tests;
 pub mod xprof;
 
-use rayon::join;
-
 use self::host::Host;
 use self::kernel_names::ShortNames;
 use self::roofline::Roofline;
 pub use self::settings::{Options, Settings};
 use self::streams::Streams;
 use crate::schema::Rows;
+use crate::stopwatch::{Stage, timed};
 use crate::trace::{OpId, Trace};
 
 pub struct Analysed {
@@ -56,6 +55,11 @@ impl Analysed {
     pub fn op_flops(&self, trace: &Trace, op: OpId) -> Option<i64> {
         self.roofline.op_flops(trace, op)
     }
+}
+
+/// Runs both, side by side if a thread is free.
+fn join<A: Send, B: Send>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B + Send) -> (A, B) {
+    rayon::join(first, || timed(Stage::Analyse, second))
 }
 
 pub fn analyse(trace: &Trace, options: &Options) -> Analysed {
