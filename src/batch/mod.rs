@@ -1,10 +1,22 @@
 //! Finds inputs, names them, and converts them under the memory budget.
 
+mod budget;
+mod convert;
 mod find;
 mod in_memory;
+mod labels;
+mod memory_limit;
 mod names;
 mod one;
+mod report;
+mod request;
+mod stage;
+mod survey;
 
+pub use convert::{convert, dry_run};
 pub use find::Failure;
 pub use in_memory::read_traces;
+pub use labels::PathLabels;
 pub use one::NamedTrace;
+pub use report::{DryRun, Progress, Report};
+pub use request::{Recipe, Request, Shard, TableSet};

@@ -1,7 +1,10 @@
 //! The command line: one file per subcommand, with its flags and its printing.
 
+mod convert;
 mod export;
 mod output;
+mod publish;
+mod remove;
 mod schema;
 mod serve;
 mod settings;
@@ -27,6 +30,9 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(Subcommand)]
 enum Command {
+    Convert(Box<convert::Flags>),
+    Publish(publish::Flags),
+    Remove(remove::Flags),
     View(view::Flags),
     Serve(serve::Flags),
     Export(export::Flags),
@@ -68,6 +74,9 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
 
 fn dispatch(command: Command) -> Result<Exit> {
     match command {
+        Command::Convert(flags) => convert::run(*flags),
+        Command::Publish(flags) => publish::run(flags),
+        Command::Remove(flags) => remove::run(flags),
         Command::View(flags) => view::run(flags),
         Command::Serve(flags) => serve::run(flags),
         Command::Export(flags) => export::run(flags),

@@ -7,7 +7,8 @@ use std::fmt::Write;
 use anyhow::{Context, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::layout;
+use super::rows::TraceEntry;
+use super::{layout, parts};
 use crate::store::Location;
 
 /// Few enough that a publish rewrites little, and enough that a reader opens few pages.
@@ -43,8 +44,19 @@ impl Index {
         let mut text = String::from("\n");
         for page in 0..parts.div_ceil(PARTS_PER_PAGE) {
             let file = root.join(layout::index_page(page));
-            let bytes = file.read()?.with_context(|| format!("{file} is missing"))?;
+            let Some(bytes) = file.read()? else { return Self::rebuild(root, parts) };
             text.push_str(std::str::from_utf8(&bytes).with_context(|| format!("{file} is damaged"))?);
+        }
+        Ok(Index(text))
+    }
+
+    /// For a copy of a lake that was made without `_state`.
+    fn rebuild(root: &Location, parts: usize) -> Result<Self> {
+        let mut text = String::from("\n");
+        for part in 0..parts {
+            for TraceEntry { trace_id, run, row, .. } in parts::entries(root, part)? {
+                write_line(&mut text, Line { trace_id: &trace_id, part }, &run, row.capture_id.as_deref());
+            }
         }
         Ok(Index(text))
     }

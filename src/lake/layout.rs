@@ -11,8 +11,10 @@ pub const EMPTY: &str = "empty.parquet";
 
 pub const STATE: &str = "_state";
 /// Marks the folder as a lake's before anything is published.
-pub const CLAIM: &str = "_state/README";
+pub const CLAIM: &str = "_state/tracemill.txt";
 pub const LOCK: &str = "_state/lock";
+/// Left by a publisher that did not wait for the lock, so that its holder looks for stagings once more.
+pub const AGAIN: &str = "_state/again";
 pub const PLAN: &str = "_state/plan.json";
 pub const STAGED: &str = "_state/staged";
 /// Where the publisher writes the files that its plan moves into place.
@@ -72,4 +74,9 @@ pub fn input_page(page: usize) -> String {
 /// Whether an id or a view's name can stand in a path without leaving its folder.
 pub fn is_plain_name(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'))
+}
+
+/// Whether readers take a file in a table's folder for a piece of the table.
+pub fn is_table_file(name: &str) -> bool {
+    name.ends_with(".parquet") && !name.starts_with('.')
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use arrow::array::RecordBatch;
 
+use super::grouping::member_order;
 use super::index::{Index, Line};
 use super::layout;
 use super::manifest::Manifest;
@@ -164,7 +165,7 @@ impl Lake {
         let lines = self.index()?.capture(capture_id);
         let parts: foldhash::HashMap<&str, usize> = lines.iter().map(|line| (line.trace_id, line.part)).collect();
         let mut entries = self.of_lines(lines).entries()?;
-        entries.sort_by_cached_key(|entry| (entry.rank.is_none(), entry.rank, entry.row.worker.clone()));
+        entries.sort_by_cached_key(|entry| member_order(entry.rank, &entry.row.worker));
         let source =
             |entry: &TraceEntry| self.of_line(Line { trace_id: &entry.trace_id, part: parts[&*entry.trace_id] });
         Ok(Capture { sources: entries.iter().map(source).collect(), entries })
@@ -211,7 +212,7 @@ impl Capture {
     }
 }
 
-pub(super) fn member<'a>(entry: &TraceEntry, tables: &'a dyn Source) -> Member<'a> {
+fn member<'a>(entry: &TraceEntry, tables: &'a dyn Source) -> Member<'a> {
     Member {
         rank: entry.rank,
         worker: entry.row.worker.clone(),
@@ -250,7 +251,7 @@ impl Selection {
         let root = &self.lake.0.root;
         let Some(parts) = &self.parts else {
             let folder = root.join(table.name);
-            let names = folder.list()?.into_iter().filter(|name| name.ends_with(".parquet") && !name.starts_with('.'));
+            let names = folder.list()?.into_iter().filter(|name| layout::is_table_file(name));
             return Ok(names.map(|name| (folder.join(name), None)).collect());
         };
         Ok(match table.grain {

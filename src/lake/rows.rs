@@ -1,13 +1,14 @@
 //! Rows as a lake holds them: with the key columns in front.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result};
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::{Field, Schema};
 
 use crate::schema::{Cell, Projection, Row, Rows, Table, Text, Timestamp, select};
+use crate::tables::catalogue;
 use crate::tables::traces::TraceRow;
 
 select! {
@@ -62,6 +63,21 @@ impl TraceEntry {
         Keys { trace_id: trace_id.clone(), job: job.clone(), run: run.clone(), rank: *rank, started_at: *started_at }
     }
 
+    pub(super) fn to_batch(entries: &[Self]) -> Result<RecordBatch> {
+        fn column<T: Cell>(entries: &[TraceEntry], cell: fn(&TraceEntry) -> &T) -> ArrayRef {
+            T::to_array(&mut entries.iter().map(|entry| Some(cell(entry))))
+        }
+        let mut arrays = vec![
+            column(entries, |entry| &entry.trace_id),
+            column(entries, |entry| &entry.job),
+            column(entries, |entry| &entry.run),
+            column(entries, |entry| &entry.rank),
+            column(entries, |entry| &entry.started_at),
+        ];
+        arrays.extend(TraceRow::to_arrays(&entries.iter().map(|entry| entry.row.clone()).collect::<Vec<_>>()));
+        Ok(RecordBatch::try_new(schema_of(TraceRow::TABLE), arrays)?)
+    }
+
     pub(super) fn from_batch(batch: &RecordBatch) -> Result<Vec<Self>> {
         let pairs = Keys::from_batch(batch)?.into_iter().zip(TraceRow::from_batch(batch)?);
         Ok(pairs.map(|(keys, row)| TraceEntry::new(keys, row)).collect())
@@ -70,9 +86,8 @@ impl TraceEntry {
 
 /// [`Table::schema`], made once, since it is asked for with every trace.
 pub fn schema_of(table: &'static Table) -> Arc<Schema> {
-    use std::sync::LazyLock;
     static SCHEMAS: LazyLock<foldhash::HashMap<&str, Arc<Schema>>> =
-        LazyLock::new(|| crate::tables::catalogue::all().map(|table| (table.name, table.schema())).collect());
+        LazyLock::new(|| catalogue::all().map(|table| (table.name, table.schema())).collect());
     SCHEMAS.get(table.name).cloned().unwrap_or_else(|| table.schema())
 }
 

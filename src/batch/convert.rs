@@ -1,0 +1,281 @@
+//! Runs a batch: workers stage traces side by side, and whichever of them fills a round publishes it.
+
+use std::io::ErrorKind;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Barrier, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+
+use super::budget::MemoryPool;
+use super::find::{self, Failure, Found};
+use super::memory_limit::default_budget;
+use super::one::{self, Placed};
+use super::report::{DryRun, Intent, Progress, Report};
+use super::request::Request;
+use super::stage::{Outcome, Stager};
+use super::survey::{self, Action, Task};
+use crate::formats::{Budget, OverBudget, ReadOptions};
+use crate::lake::{self, Fate, InputRecord, Inputs, Publisher, ROUND_TRACES, TraceEntry, Wait, Waiting, staging};
+use crate::store::Location;
+use crate::trace::Status;
+
+/// One trace too large for a file-size limit must not stop the batch. This many failed writes in a row do.
+const WRITE_FAILURES: usize = 8;
+/// Traces with this much in summary rows are published without waiting for a full round.
+const ROUND_WEIGHT: u64 = 256 << 20;
+const NOTES_PER_STAGING: usize = 4096;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn find_inputs(request: &Request, root: &Location) -> Result<(Found, Report)> {
+    let mut found = find::find(&request.inputs, request.root.as_deref(), Some(root))?;
+    let failures = std::mem::take(&mut found.unreachable);
+    ensure!(!found.inputs.is_empty() || !failures.is_empty() || may_find_nothing(request, root), nothing(&found, 0));
+    let report = Report {
+        lake: root.to_string(),
+        root: found.root.to_string(),
+        skipped: found.passed_over,
+        failed: failures.len(),
+        failures,
+        ..Report::default()
+    };
+    Ok((found, report))
+}
+
+/// A night without traces is no error for a lake that has some, nor is a shard without any.
+fn may_find_nothing(request: &Request, root: &Location) -> bool {
+    request.shard.is_some() || lake::has_published(root)
+}
+
+fn nothing(found: &Found, skipped: usize) -> String {
+    match skipped.max(found.passed_over) {
+        0 => format!("found no traces in {}", found.root),
+        count => format!("found no traces in {}; other files: {count}", found.root),
+    }
+}
+
+/// Tells what [`convert`] would do, and writes nothing.
+pub fn dry_run(request: &Request) -> Result<DryRun> {
+    request.recipe.settings.compile()?;
+    let root = Location::parse(&request.lake)?;
+    let (found, report) = find_inputs(request, &root)?;
+    let mut plan = DryRun { report, ..DryRun::default() };
+    for task in survey::survey(request, &found, &Inputs::read(&root)?) {
+        let action = if task.action.converts() && is_other_file(&task) { Action::NotATrace } else { task.action };
+        let (source, bytes) = (task.input.location.to_string(), task.input.fingerprint.size);
+        let intent = Intent { source, run: task.run.to_string(), bytes, action };
+        if action.converts() {
+            plan.inputs.push(intent);
+        } else {
+            action.count(&mut plan.report);
+            plan.unchanged_inputs.extend((action != Action::NotATrace).then_some(intent));
+        }
+    }
+    Ok(plan)
+}
+
+/// Reads only until the reader asks for memory, by when it knows what the file is.
+fn is_other_file(task: &Task) -> bool {
+    struct NoMemory;
+    impl Budget for NoMemory {
+        fn need(&self, _bytes: u64) -> Result<(), OverBudget> {
+            Err(OverBudget(String::new()))
+        }
+    }
+    let placed = Placed { input: task.input, run: &task.run, job: None };
+    let read = || placed.read(ReadOptions { budget: &NoMemory, spare_core: false });
+    !task.input.must_be_trace && one::guarded(read).is_err_and(|error| one::is_passed_over(task.input, &error))
+}
+
+/// Converts what is new. An input that fails is in the report; an error means that the lake cannot be written.
+pub fn convert(request: &Request, progress: &dyn Progress) -> Result<Report> {
+    let options = request.recipe.settings.compile()?;
+    let root = Location::parse(&request.lake)?;
+    let (found, mut report) = find_inputs(request, &root)?;
+    report.failures.iter().for_each(|failure| progress.fail(failure));
+    let jobs = request.jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs).build().context("cannot start the workers")?;
+
+    lake::claim(&root)?;
+    let notify = |line: &str| progress.say(line);
+    let mut publisher = request.publish.map(|_| Publisher::new(&root, &request.params_sql, &notify)).transpose()?;
+    // From here on readers can open the lake, and what an interrupted run staged is known.
+    pool.install(|| publisher.as_mut().map(|publisher| publisher.publish(Wait::No)).transpose())?;
+
+    // Listed first, so that a staging which is published meanwhile is in one of the two.
+    let waiting = Waiting::list(&root)?;
+    let known = Inputs::read(&root)?;
+    let mut tasks = Vec::new();
+    for task in survey::survey(request, &found, &known) {
+        if task.action.converts() { tasks.push(task) } else { task.action.count(&mut report) }
+    }
+    warn_of_unlabelled(request, &found, &tasks, progress);
+    survey::schedule(&mut tasks, jobs);
+    progress.begin(tasks.len(), tasks.iter().map(|task| task.input.fingerprint.size).sum());
+
+    let memory = MemoryPool::new(request.memory.unwrap_or_else(default_budget));
+    let held = if tasks.is_empty() { Default::default() } else { survey::held_traces(&known) };
+    let batch = Batch {
+        stager: Stager { request, found: &found, root: &root, options, held, memory },
+        tasks: &tasks,
+        waiting,
+        jobs,
+        progress,
+        next: AtomicUsize::new(0),
+        unfinished: AtomicUsize::new(tasks.len()),
+        tally: Mutex::new(Tally { report, ..Tally::default() }),
+        publisher: Mutex::new(publisher),
+    };
+    // Each thread has its own loop before any makes work for others. So one that waits for help within a trace can
+    // pick up a piece of another's, but never a whole loop, which could wait for the memory that it holds itself.
+    let all_started = Barrier::new(pool.current_num_threads());
+    pool.broadcast(|_| {
+        all_started.wait();
+        batch.work();
+    });
+    let report = pool.install(|| batch.finish())?;
+    let has_traces = report.converted + report.failed + report.unchanged > 0;
+    ensure!(has_traces || may_find_nothing(request, &root), nothing(&found, report.skipped));
+    Ok(report)
+}
+
+fn warn_of_unlabelled(request: &Request, found: &Found, tasks: &[Task], progress: &dyn Progress) {
+    let Some(labels) = &request.path_labels else { return };
+    let paths = tasks.iter().filter(|task| task.input.must_be_trace).map(|task| found.relative_path(task.input));
+    let mut unlabelled = paths.filter(|path| labels.of(path).is_none());
+    if let Some(first) = unlabelled.next() {
+        progress.say(&format!("--path-labels does not fit {} of the paths, such as {first}", unlabelled.count() + 1));
+    }
+}
+
+struct Batch<'a> {
+    stager: Stager<'a>,
+    tasks: &'a [Task<'a>],
+    waiting: Waiting,
+    jobs: usize,
+    progress: &'a dyn Progress,
+    next: AtomicUsize,
+    unfinished: AtomicUsize,
+    tally: Mutex<Tally>,
+    publisher: Mutex<Option<Publisher<'a>>>,
+}
+
+#[derive(Default)]
+struct Tally {
+    report: Report,
+    /// Inputs that brought no trace, and are staged many at a time.
+    notes: Vec<InputRecord>,
+    unpublished: usize,
+    unpublished_weight: u64,
+    write_failures: usize,
+    /// What ended the batch early.
+    stop: Option<anyhow::Error>,
+}
+
+impl Batch<'_> {
+    fn work(&self) {
+        while let Some(task) = self.tasks.get(self.next.fetch_add(1, Ordering::Relaxed)) {
+            let outcome = self.stage(task);
+            self.unfinished.fetch_sub(1, Ordering::Relaxed);
+            self.progress.advance(task.input.fingerprint.size);
+            if let Err(error) = self.count(task, outcome).and_then(|()| self.publish_if_due()) {
+                self.next.store(self.tasks.len(), Ordering::Relaxed);
+                lock(&self.tally).stop.get_or_insert(error);
+            }
+        }
+    }
+
+    fn stage(&self, task: &Task) -> Result<Outcome> {
+        if !self.stager.request.force
+            && let Some(entry) = self.waiting.entry(&task.input.location.to_string(), task.input.fingerprint)
+        {
+            return Ok(Outcome::Staged(Box::new(entry), 0));
+        }
+        self.stager.stage(task, self.unfinished.load(Ordering::Relaxed) < self.jobs)
+    }
+
+    fn count(&self, task: &Task, outcome: Result<Outcome>) -> Result<()> {
+        let tally = &mut *lock(&self.tally);
+        match outcome {
+            Ok(Outcome::Staged(entry, weight)) => {
+                self.count_trace(&entry, &mut tally.report);
+                tally.write_failures = 0;
+                tally.unpublished += 1;
+                tally.unpublished_weight += weight;
+            }
+            Ok(Outcome::Known(record)) => {
+                if record.fate == Fate::Removed { Action::Removed } else { Action::Unchanged }.count(&mut tally.report);
+                tally.notes.push(record);
+            }
+            Ok(Outcome::PassedOver(record)) => {
+                tally.report.skipped += 1;
+                tally.notes.extend(record);
+            }
+            Err(error) => {
+                tally.write_failures += 1;
+                let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+                let is_full = matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded));
+                if is_full || tally.write_failures >= WRITE_FAILURES {
+                    return Err(error);
+                }
+                self.fail(task.input.location.to_string(), format!("{error:#}"), &mut tally.report);
+            }
+        }
+        if tally.notes.len() >= NOTES_PER_STAGING {
+            staging::note(self.stager.root, std::mem::take(&mut tally.notes))?;
+        }
+        Ok(())
+    }
+
+    fn count_trace(&self, TraceEntry { row, .. }: &TraceEntry, report: &mut Report) {
+        let is = |status: Status| usize::from(&*row.status == status.as_str());
+        report.ok += is(Status::Ok);
+        report.repaired += is(Status::Repaired);
+        report.partial += is(Status::Partial);
+        match &row.error {
+            Some(error) => self.fail(row.source.to_string(), error.to_string(), report),
+            None => report.converted += 1,
+        }
+    }
+
+    fn fail(&self, source: String, error: String, report: &mut Report) {
+        let failure = Failure { source, error };
+        self.progress.fail(&failure);
+        report.failed += 1;
+        report.failures.push(failure);
+    }
+
+    /// The other workers go on meanwhile. If another process holds the lock, the round waits for the next.
+    fn publish_if_due(&self) -> Result<()> {
+        let Ok(mut publisher) = self.publisher.try_lock() else { return Ok(()) };
+        let Some(publisher) = publisher.as_mut() else { return Ok(()) };
+        let mut tally = lock(&self.tally);
+        if tally.unpublished < ROUND_TRACES && tally.unpublished_weight < ROUND_WEIGHT {
+            return Ok(());
+        }
+        (tally.unpublished, tally.unpublished_weight) = (0, 0);
+        drop(tally);
+        publisher.publish(Wait::No).map(drop)
+    }
+
+    fn finish(self) -> Result<Report> {
+        let Tally { mut report, notes, stop, .. } = std::mem::take(&mut *lock(&self.tally));
+        let Stager { root, request, .. } = self.stager;
+        let publish = || {
+            staging::note(root, notes)?;
+            if let Some((publisher, wait)) = lock(&self.publisher).as_mut().zip(request.publish) {
+                match publisher.publish(wait)?.left_to {
+                    Some(holder) => self.progress.say(&format!("left staged for the holder of the lock: {holder}")),
+                    None => return Ok(true),
+                }
+            }
+            if self.tasks.is_empty() { Ok(false) } else { staging::flush(root).map(|()| false) }
+        };
+        let published = publish();
+        report.published = stop.map_or(published, Err).context("stopped early; a rerun finishes the job")?;
+        report.failures.sort_by(|left, right| left.source.cmp(&right.source));
+        Ok(report)
+    }
+}

@@ -1,0 +1,103 @@
+//! `--path-labels`: labels from the parts of an input's path.
+
+use std::str::FromStr;
+
+use regex::Regex;
+
+/// A pattern such as `{job}/{date}/**`. `{name}` and `*` stay within one part of a path, and `**` takes any number.
+#[derive(Clone, Debug)]
+pub struct PathLabels {
+    pattern: Regex,
+    keys: Vec<String>,
+    /// False for a pattern that ends in `**`, all of whose labels stand for folders.
+    may_name_file: bool,
+}
+
+impl PathLabels {
+    /// The labels of a path from the root, if the pattern fits its folder or all of it.
+    pub fn of(&self, relative_path: &str) -> Option<Vec<(String, String)>> {
+        let whole = format!("/{relative_path}");
+        let folder = whole.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let found =
+            self.pattern.captures(folder).or_else(|| self.pattern.captures(&whole).filter(|_| self.may_name_file))?;
+        let values = found.iter().skip(1).flatten().map(|value| value.as_str().to_owned());
+        Some(self.keys.iter().cloned().zip(values).collect())
+    }
+}
+
+impl FromStr for PathLabels {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (mut pattern, mut keys) = (String::from("(?s)^"), Vec::new());
+        for part in text.split('/').filter(|part| !part.is_empty()) {
+            match part {
+                "**" => pattern.push_str("(?:/[^/]+)*"),
+                _ => push_part(part, &mut pattern, &mut keys)?,
+            }
+        }
+        if keys.is_empty() {
+            return Err("it names no label: write one as {name}".into());
+        }
+        Ok(PathLabels {
+            pattern: Regex::new(&(pattern + "$")).map_err(|error| error.to_string())?,
+            keys,
+            may_name_file: !text.ends_with("**"),
+        })
+    }
+}
+
+fn push_part(mut part: &str, pattern: &mut String, keys: &mut Vec<String>) -> Result<(), String> {
+    pattern.push('/');
+    while let Some(special) = part.find(['{', '}', '*']) {
+        pattern.push_str(&regex::escape(&part[..special]));
+        part = &part[special..];
+        if let Some(rest) = part.strip_prefix('*') {
+            pattern.push_str("[^/]*");
+            part = rest;
+            continue;
+        }
+        let label = part.strip_prefix('{').and_then(|rest| rest.split_once('}'));
+        let (key, rest) =
+            label.filter(|(key, _)| !key.is_empty() && !key.contains('{')).ok_or("write a label as {name}")?;
+        if keys.iter().any(|known| known == key) {
+            return Err(format!("the label `{key}` stands twice"));
+        }
+        keys.push(key.to_owned());
+        pattern.push_str("([^/]+)");
+        part = rest;
+    }
+    pattern.push_str(&regex::escape(part));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn labels(pattern: &str, path: &str) -> Option<String> {
+        let labels = pattern.parse::<PathLabels>().unwrap().of(path)?;
+        Some(labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn labels_come_from_whole_parts_and_pieces_of_them() {
+        assert_eq!(labels("{job}/{date}/**", "bert/monday/x/y.json").unwrap(), "job=bert date=monday");
+        assert_eq!(labels("{job}/{date}", "bert/monday/y.json").unwrap(), "job=bert date=monday");
+        assert_eq!(labels("**/bs={batch}/*.json", "a/b/bs=32/y.json").unwrap(), "batch=32");
+        assert_eq!(labels("*/rank{rank}.json", "a/rank7.json").unwrap(), "rank=7");
+        assert_eq!(labels("{job}/{date}/**", "y.json"), None);
+    }
+
+    #[test]
+    fn a_file_name_is_never_taken_for_a_folder() {
+        assert_eq!(labels("{job}/{date}/**", "bert/y.json"), None);
+    }
+
+    #[test]
+    fn a_wrong_pattern_is_refused() {
+        for pattern in ["**", "{job", "a}/{b}", "{}", "{a}/{a}"] {
+            assert!(pattern.parse::<PathLabels>().is_err(), "{pattern}");
+        }
+    }
+}

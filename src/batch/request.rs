@@ -1,0 +1,95 @@
+//! What a user asks of `convert`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::labels::PathLabels;
+use crate::analysis::Settings;
+use crate::lake::Wait;
+use crate::views::ViewSet;
+
+pub struct Request {
+    pub inputs: Vec<PathBuf>,
+    pub lake: PathBuf,
+    pub root: Option<PathBuf>,
+    pub run_prefix: Option<String>,
+    pub path_labels: Option<PathLabels>,
+    pub recipe: Recipe,
+    pub shard: Option<Shard>,
+    pub force: bool,
+    pub refresh: bool,
+    /// One for each core, unless given.
+    pub jobs: Option<usize>,
+    /// In bytes. A share of what the process may use, unless given.
+    pub memory: Option<u64>,
+    /// `None` only stages.
+    pub publish: Option<Wait>,
+    /// The end of `lake.sql`.
+    pub params_sql: String,
+}
+
+impl Request {
+    pub fn prefixed(&self, run: String) -> String {
+        match self.run_prefix.as_deref() {
+            None | Some("") => run,
+            Some(prefix) if prefix.ends_with(['/', '-', '_']) => format!("{prefix}{run}"),
+            Some(prefix) => format!("{prefix}/{run}"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TableSet {
+    /// Event tables and summary tables
+    #[default]
+    All,
+    /// Summary tables only
+    Summary,
+}
+
+/// The labels and options that are fixed at a trace's first conversion.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Recipe {
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub settings: Settings,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tables: TableSet,
+    #[serde(skip_serializing_if = "is_default")]
+    pub views: ViewSet,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shard {
+    index: u64,
+    count: u64,
+}
+
+impl Shard {
+    pub fn takes(self, relative_path: &str) -> bool {
+        xxh3_64(relative_path.as_bytes()) % self.count == self.index
+    }
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let numbers = text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+        match numbers {
+            Some((index, count)) if index < count => Ok(Shard { index, count }),
+            _ => Err("expected I/N with I from 0 to N-1, such as 0/4"),
+        }
+    }
+}

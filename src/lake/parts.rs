@@ -1,0 +1,107 @@
+//! Writes the parts of summary tables. A part's rows are sorted by `trace_id`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use arrow::array::RecordBatch;
+use parquet::arrow::ArrowWriter;
+
+use super::layout;
+use super::parquet_file::ParquetFile;
+use super::rows::{TraceEntry, column_names, schema_of, stretches};
+use crate::schema::{Row, Table};
+use crate::store::Location;
+use crate::tables::parquet::writer_options;
+use crate::tables::traces::TraceRow;
+
+/// Reading one trace's rows costs reading its row groups.
+const ROW_GROUP_ROWS: usize = 8192;
+
+pub fn open(root: &Location, table: &'static Table, part: usize) -> Result<Option<ParquetFile>> {
+    ParquetFile::open(root.join(layout::part_file(table, part)), table)
+}
+
+/// The rows of one part of `traces`.
+pub fn entries(root: &Location, part: usize) -> Result<Vec<TraceEntry>> {
+    let mut entries = Vec::new();
+    if let Some(file) = open(root, TraceRow::TABLE, part)? {
+        file.scan(&column_names(TraceRow::TABLE), None, &mut |batch| {
+            entries.append(&mut TraceEntry::from_batch(batch)?);
+            Ok(())
+        })?;
+    }
+    Ok(entries)
+}
+
+/// A file of any table, with no rows.
+pub fn empty(table: &'static Table) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    PartWriter::new(table, &mut bytes)?.finish()?;
+    Ok(bytes)
+}
+
+/// Writes the rows of `old` whose trace it `keeps`, and among them the rows in `new`, which is sorted by id.
+///
+/// Returns whether there were any rows.
+pub fn merge(
+    table: &'static Table,
+    old: Option<&ParquetFile>,
+    keeps: impl Fn(&str) -> bool,
+    new: &[(&str, &RecordBatch)],
+    out: impl Write + Send,
+) -> Result<bool> {
+    let mut writer = PartWriter::new(table, out)?;
+    let mut new = new.iter().peekable();
+    if let Some(old) = old {
+        old.scan(&column_names(table), None, &mut |batch| {
+            for (trace_id, rows) in stretches(batch)? {
+                while let Some((_, earlier)) = new.next_if(|(new_id, _)| *new_id <= trace_id) {
+                    writer.push((*earlier).clone())?;
+                }
+                if keeps(trace_id) {
+                    writer.push(batch.slice(rows.start, rows.len()))?;
+                }
+            }
+            Ok(())
+        })?;
+    }
+    new.try_for_each(|(_, batch)| writer.push((*batch).clone()))?;
+    writer.finish()
+}
+
+/// Gathers the small batches of single traces, because each batch costs the Arrow writer work in every column.
+struct PartWriter<W: Write + Send> {
+    table: &'static Table,
+    writer: ArrowWriter<W>,
+    pending: Vec<RecordBatch>,
+    pending_rows: usize,
+}
+
+impl<W: Write + Send> PartWriter<W> {
+    fn new(table: &'static Table, out: W) -> Result<Self> {
+        let writer = ArrowWriter::try_new_with_options(out, schema_of(table), writer_options(table))?;
+        Ok(PartWriter { table, writer, pending: Vec::new(), pending_rows: 0 })
+    }
+
+    fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        self.pending_rows += batch.num_rows();
+        self.pending.push(batch);
+        if self.pending_rows >= ROW_GROUP_ROWS { self.end_row_group() } else { Ok(()) }
+    }
+
+    fn end_row_group(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.pending_rows) > 0 {
+            self.writer.write(&arrow::compute::concat_batches(&schema_of(self.table), &self.pending)?)?;
+            self.writer.flush()?;
+        }
+        self.pending.clear();
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<bool> {
+        self.end_row_group()?;
+        let has_rows = !self.writer.flushed_row_groups().is_empty();
+        self.writer.close()?;
+        Ok(has_rows)
+    }
+}
