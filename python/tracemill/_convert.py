@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Final, Literal, TypedDict
 
 from tracemill._binary import Location, TracemillError, absolute, failure, flags, run
 
@@ -24,6 +24,8 @@ class ConvertOptions(TypedDict, total=False):
     labels: Mapping[str, str] | None
     path_labels: str | None
     step_marker: str | None
+    tensor_core_rules: Location | None
+    device_peaks: Location | None
     tables: Literal["all", "summary"]
     views: Literal["none", "default", "all"]
     shard: str | None
@@ -49,7 +51,9 @@ class ConvertResult:
     partial: int = 0
     failed: int = 0
     unchanged: int = 0
-    """Traces that the lake already held."""
+    """Inputs that the lake already knew as they are."""
+    failed_before: int = 0
+    """Those of `unchanged` that failed in an earlier call."""
     skipped: int = 0
     """Files in the input folders that are no traces."""
     failures: tuple[Failure, ...] = ()
@@ -69,7 +73,8 @@ class ConvertResult:
         raise TracemillError("\n".join(lines), exit_code=1)
 
 
-COUNTS = ("ok", "repaired", "partial", "failed", "unchanged", "skipped")
+COUNTS = ("ok", "repaired", "partial", "failed", "unchanged", "failed_before", "skipped")
+PATH_OPTIONS: Final = ("root", "tensor_core_rules", "device_peaks")
 
 
 def convert(
@@ -80,7 +85,10 @@ def convert(
     A bad input does not stop the others: it is listed in the result's `failures`. `TracemillError` means that nothing
     could be done. With `publish=False` the traces are only staged.
     """
-    report, succeeded = convert_report(inputs, lake, options, *([] if publish else ["--no-publish"]))
+    return result_of(*convert_report(inputs, lake, options, *([] if publish else ["--no-publish"])))
+
+
+def result_of(report: Mapping[str, Any], succeeded: bool) -> ConvertResult:
     failures = tuple(Failure(entry["source"], entry["error"]) for entry in report["failures"])
     return ConvertResult(**{count: report[count] for count in COUNTS}, failures=failures, succeeded=succeeded)
 
@@ -106,9 +114,18 @@ def convert_arguments(
 ) -> list[str]:
     if unknown := options.keys() - ConvertOptions.__annotations__.keys():
         raise TypeError(f"unknown options of convert: {', '.join(sorted(unknown))}")
-    named: dict[str, object] = dict(options)
+    named: dict[str, object] = dict(with_absolute_paths(options))
     named["label"] = named.pop("labels", None)
-    if (root := options.get("root")) is not None:
-        named["root"] = absolute(root)
-    sources = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    return ["convert", "-o", absolute(lake), *flags(named), *extra, *map(absolute, sources)]
+    return ["convert", "-o", absolute(lake), *flags(named), *extra, *map(absolute, listed(inputs))]
+
+
+def listed(inputs: Location | Iterable[Location]) -> list[Location]:
+    return [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+
+
+def with_absolute_paths(options: ConvertOptions) -> ConvertOptions:
+    resolved = options.copy()
+    for name in PATH_OPTIONS:
+        if (location := options.get(name)) is not None:
+            resolved[name] = absolute(location)
+    return resolved

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
 import socket
@@ -14,16 +13,17 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Literal, Protocol
+from typing import Literal, Protocol
 
 from tracemill._binary import Location, absolute, failure, find_binary
 from tracemill._convert import ConvertOptions, convert_arguments
 
 log = logging.getLogger("tracemill")
 
-# How long a process that is about to exit lingers for each child. Past that, the child goes on alone.
-STAGE_PATIENCE_S = 300.0
-PUBLISH_PATIENCE_S = 3.0
+# How long a job that is about to exit lingers for a child. Past that, the child goes on alone.
+PATIENCE_S = 300.0
+# A job that profiles faster than its traces convert must not pile up converters.
+_one_child = threading.Lock()
 
 
 class Profiler(Protocol):
@@ -45,9 +45,9 @@ def trace_handler(
 ) -> Callable[[Profiler], None]:
     """A callback for `torch.profiler.profile(on_trace_ready=...)` that puts each trace in `lake`.
 
-    Training waits only while PyTorch writes the trace, to `trace_dir/run/`, where it stays. Child processes then stage
-    and publish it. The callback never raises: a failure is a warning on the `tracemill` logger, and
-    `tracemill convert TRACE_DIR -o LAKE` makes up for it later.
+    Training waits only while PyTorch writes the trace, to `trace_dir/run/`, where it stays. A child process then stages
+    it, and publishes it or leaves that to whoever holds the lake's lock. The callback never raises: a failure is a
+    warning on the `tracemill` logger, and `tracemill convert TRACE_DIR -o LAKE` makes up for it later.
 
     `run` defaults to the script's name, and `worker_name` to `<host>_<pid>`. With `publish=False` traces stay staged
     until the next `publish` or `convert`. The other options are those of `convert`.
@@ -109,15 +109,12 @@ class _Handler:
         return self.trace_dir
 
     def _deliver(self, root: Path, trace: Path) -> None:
-        arguments = convert_arguments([trace], self.lake, {**self.options, "root": root}, "--no-publish")
+        mode = "--no-wait" if self.publish else "--no-publish"
         try:
-            # A job that profiles faster than traces convert must not pile up converters.
-            with _children.staging:
-                staged = _Child(arguments).finishes_within(STAGE_PATIENCE_S)
-            if not staged:
-                log.warning("%s is still being staged; the next publish of %s will take it", trace, self.lake)
-            elif self.publish and (publisher := _children.start_publisher(self.lake)):
-                publisher.finishes_within(PUBLISH_PATIENCE_S)
+            with _one_child:
+                _run_detached(convert_arguments([trace], self.lake, {**self.options, "root": root}, mode))
+        except subprocess.TimeoutExpired:
+            log.warning("%s is still being converted, which goes on in the background", trace)
         except Exception as error:
             self._warn(trace, error)
 
@@ -125,49 +122,21 @@ class _Handler:
         log.warning("%s is saved, but not yet in %s: %s", trace, self.lake, error)
 
 
-class _Child:
-    """A run of the program that outlives this process, and that a signal to the job's process group does not reach."""
-
-    def __init__(self, arguments: Sequence[str]) -> None:
-        command = [find_binary(), *arguments]
-        # Unlike a pipe, a file can still be written once this process has gone.
-        self._stderr: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
-        self.process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=self._stderr, start_new_session=True
-        )
-
-    def finishes_within(self, seconds: float) -> bool:
-        """Raises if it ends in failure within that time."""
-        with self._stderr:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                if exit_code := self.process.wait(seconds):
-                    self._stderr.seek(0)
-                    raise failure(exit_code, self._stderr.read())
-                return True
-            return False
+def _run_detached(arguments: Sequence[str]) -> None:
+    """Runs the program so that it survives this process, and a signal to the job's process group."""
+    command, nothing = [find_binary(), *arguments], subprocess.DEVNULL
+    # Unlike a pipe, a file can still be written once this process has gone.
+    with tempfile.TemporaryFile() as stderr:
+        child = subprocess.Popen(command, stdin=nothing, stdout=nothing, stderr=stderr, start_new_session=True)
+        if exit_code := child.wait(PATIENCE_S):
+            stderr.seek(0)
+            raise failure(exit_code, stderr.read())
 
 
-class _Children:
-    """What all handlers of one process share."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self.staging = threading.Lock()
-        self._starting = threading.Lock()
-        self._publishers: dict[str, list[_Child]] = {}
-
-    def start_publisher(self, lake: str) -> _Child | None:
-        """Starts none if two are running: one of them is waiting for the lock, and will find the new staging."""
-        with self._starting:
-            running = [child for child in self._publishers.get(lake, []) if child.process.poll() is None]
-            started = _Child(["publish", lake]) if len(running) < 2 else None
-            self._publishers[lake] = [*running, started] if started else running
-            return started
+def _reset_after_fork() -> None:
+    """A lock that another thread held at the fork would never be released in the child."""
+    global _one_child
+    _one_child = threading.Lock()
 
 
-_children = _Children()
-if hasattr(os, "register_at_fork"):
-    # A lock that another thread held at the fork would never be released in the child.
-    os.register_at_fork(after_in_child=_children.reset)
+os.register_at_fork(after_in_child=_reset_after_fork)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -36,26 +37,54 @@ def convert(
     if files_per_task < 1:
         raise ValueError("files_per_task must be at least 1")
     ray = optional_module("ray", "ray")
-    lake = absolute(lake)
-    plan, _ = _convert.convert_report(inputs, lake, options, "--dry-run")
-    sources = [entry["source"] for entry in plan["inputs"]]
+    inputs, lake = _convert.listed(inputs), absolute(lake)
+    plan, succeeded = _convert.convert_report(inputs, lake, options, "--dry-run")
+    if not plan["inputs"]:
+        return _convert.convert(inputs, lake, **options)
+
     jobs = options.get("jobs") or 1
-    per_task: ConvertOptions = {**options, "root": plan["root"], "jobs": jobs}
     defaults = {"name": "tracemill.stage", "num_cpus": jobs, "max_retries": 3, "retry_exceptions": [_Killed]}
     stage = ray.remote(**{**defaults, **(task_options or {})})(_stage)
-
-    # Dealt out in turn, so that the large traces of one job do not all land in one task.
-    task_count = -(-len(sources) // files_per_task)
-    batches = [sources[first::task_count] for first in range(task_count)]
-    tasks = [stage.remote(batch, lake, per_task) for batch in batches]
-    results = [ConvertResult(unchanged=plan["unchanged"], skipped=plan["skipped"])]
-    for batch, task in zip(batches, tasks, strict=True):
+    per_task: ConvertOptions = {**_convert.with_absolute_paths(options), "jobs": jobs, "shard": None}
+    tasks = {
+        stage.remote(batch, lake, {**per_task, "root": root}): batch
+        for root, sources in _by_root(plan, options).items()
+        for batch in _dealt(sources, files_per_task)
+    }
+    results = [_convert.result_of(plan, succeeded)]
+    for task, batch in tasks.items():
         try:
             results.append(ray.get(task))
         except ray.exceptions.RayError as error:
             results.append(_lost(batch, getattr(error, "cause", None) or error))
-    _convert.publish(lake)
-    return _total(results)
+    total = _total(results)
+    try:
+        _convert.publish(lake)
+    except TracemillError:
+        # If no task could run, there is no lake, and the tasks' errors say why.
+        if not total.converted:
+            total.check()
+        raise
+    return total
+
+
+def _by_root(plan: Mapping[str, Any], options: ConvertOptions) -> dict[str | None, list[str]]:
+    """The planned inputs by the root that their task is given.
+
+    `force` with a root renames the runs that the lake holds. So unless the caller asked for names, those get no root.
+    """
+    keeps_runs = not any(options.get(name) for name in ("root", "run_prefix", "path_labels"))
+    groups: dict[str | None, list[str]] = {}
+    for entry in plan["inputs"]:
+        root = None if keeps_runs and entry["action"] == "force" else plan["root"]
+        groups.setdefault(root, []).append(entry["source"])
+    return groups
+
+
+def _dealt(sources: list[str], size: int) -> list[list[str]]:
+    """Deals the files out in turn, so that the large traces of one job do not all land in one task."""
+    count = math.ceil(len(sources) / size)
+    return [sources[first::count] for first in range(count)]
 
 
 def _stage(sources: list[str], lake: str, options: ConvertOptions) -> ConvertResult:
@@ -73,8 +102,9 @@ def _lost(sources: list[str], error: BaseException) -> ConvertResult:
 
 
 def _total(results: list[ConvertResult]) -> ConvertResult:
+    failures = (failure for result in results for failure in result.failures)
     return ConvertResult(
         **{count: sum(getattr(result, count) for result in results) for count in COUNTS},
-        failures=tuple(failure for result in results for failure in result.failures),
+        failures=tuple(sorted(failures, key=lambda failure: failure.source)),
         succeeded=all(result.succeeded for result in results),
     )
