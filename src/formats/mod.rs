@@ -1,8 +1,11 @@
 //! Bytes to a [`Trace`]. Only here is a file format known, and it is told from the content, never from the name.
 
+mod conventions;
 mod input;
 mod json;
 mod kineto;
+mod meter;
+mod protobuf;
 pub mod step_stats;
 mod stranger;
 pub mod xspace;
@@ -97,11 +100,21 @@ pub fn read(source: impl Read + Send, options: ReadOptions) -> Result<ReadTrace,
     })
 }
 
+type Recogniser = fn(&[u8]) -> bool;
 type Reader = fn(&mut Input, &dyn Budget) -> Result<Trace, ReadError>;
 
 fn reader_for(head: &[u8]) -> Result<Reader, ReadError> {
-    if kineto::recognises(head) {
-        return Ok(kineto::read);
+    // JSON comes last: it is told by its first visible byte, and a protobuf begins with what looks like a line feed.
+    let formats: [(Recogniser, Reader); 6] = [
+        (xspace::recognises, xspace::read),
+        (xspace::op_stats::recognises, xspace::op_stats::read),
+        (step_stats::recognises, step_stats::read),
+        (step_stats::tfevents::recognises, step_stats::tfevents::read),
+        (step_stats::recognises_text, step_stats::read_text),
+        (kineto::recognises, |input, budget| step_stats::timeline::rebuild(kineto::read(input, budget)?, budget)),
+    ];
+    match formats.into_iter().find(|(recognises, _)| recognises(head)) {
+        Some((_, reader)) => Ok(reader),
+        None => Err(ReadError::NotATrace(stranger::describe(head).to_owned())),
     }
-    Err(ReadError::NotATrace(stranger::describe(head).to_owned()))
 }

@@ -1,7 +1,7 @@
 //! What a file that is no trace seems to be, for the message that refuses it.
 
 pub fn describe(head: &[u8]) -> &'static str {
-    const SIGNATURES: [(&[u8], &str); 12] = [
+    const SIGNATURES: [(&[u8], &str); 13] = [
         (b"PK\x03\x04", "it is a zip archive, as a PyTorch checkpoint is"),
         (b"PAR1", "it is a Parquet file"),
         (b"BZh", "it is compressed with bzip2; gzip and zstd are read"),
@@ -11,6 +11,7 @@ pub fn describe(head: &[u8]) -> &'static str {
         (b"\x28\xb5\x2f\xfd", "it is compressed twice"),
         (b"SQLite format 3", "it is an SQLite database"),
         (b"\x89PNG", "it is an image"),
+        (b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "it is a Riegeli container; of XProf's files, `.xplane.pb` is read"),
         (b"%PDF", "it is a PDF document"),
         (b"version https://git-lfs", "it is a Git LFS pointer; fetch the file with `git lfs pull`"),
         (b"<", "it is an HTML or XML page, perhaps an error from a download"),

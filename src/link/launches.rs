@@ -125,7 +125,7 @@ fn link_by_flows(trace: &mut Trace) {
 }
 
 fn report(trace: &mut Trace) {
-    let without_launch = trace.kernels.iter().filter(|kernel| kernel.call.is_none()).count();
+    let without_launch = trace.kernels.iter().filter(|kernel| kernel.call.is_none() && kernel.step.is_none()).count();
     let early = trace.kernels.iter().filter(|kernel| {
         trace.is_clocked(kernel.span)
             && kernel.call.is_some_and(|call| kernel.span.start < trace.calls[call].span.start)

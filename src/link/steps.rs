@@ -1,6 +1,6 @@
 //! Finds the steps, stretches each over the device work that it launched, and tells every event its step.
 
-use crate::trace::{Id, IdVec, Kernel, Nanos, OpKind, ProblemKind, Span, Step, StepId, Trace};
+use crate::trace::{Id, IdVec, Kernel, Nanos, Op, OpKind, ProblemKind, Span, Step, StepId, Trace};
 
 const NO_STEP_MARKS: ProblemKind = ProblemKind::info(
     "no_step_marks",
@@ -12,16 +12,33 @@ const INCOMPLETE_STEPS: ProblemKind = ProblemKind::info(
 );
 
 pub fn link(trace: &mut Trace) {
-    trace.steps = marked_steps(trace);
+    let is_user_mark = |op: &Op| op.kind == OpKind::Step && trace.op_sites[op.site].kind != OpKind::Step;
+    let is_stated = !trace.steps.is_empty() && !trace.ops.iter().any(is_user_mark);
+    if is_stated {
+        find_marks(trace);
+    } else {
+        trace.problems.withdraw(NO_STEP_MARKS.name);
+        trace.steps = marked_steps(trace);
+    }
     if trace.steps.is_empty() {
         let whole = whole_trace(trace).map(|host| Step { host, span: host, complete: true, ..Step::default() });
         trace.steps.extend(whole);
         trace.problems.count(&NO_STEP_MARKS, trace.steps.len());
     }
-    assign(trace);
-    stretch(trace);
+    assign(trace, is_stated);
+    stretch(trace, is_stated);
     let incomplete = trace.steps.len() - trace.complete_steps().count();
     trace.problems.count(&INCOMPLETE_STEPS, incomplete);
+}
+
+/// Gives each step that the reader stated the op that marks it, if one does.
+fn find_marks(trace: &mut Trace) {
+    for (id, op) in trace.ops.with_ids().filter(|(_, op)| op.kind == OpKind::Step) {
+        let first = trace.steps.partition_point(|step| step.host.start < op.span.start);
+        if let Some(step) = trace.steps.get_mut(first).filter(|step| step.host == op.span) {
+            step.op = Some(id);
+        }
+    }
 }
 
 fn marked_steps(trace: &Trace) -> IdVec<StepId, Step> {
@@ -77,14 +94,14 @@ impl Timeline {
     }
 }
 
-fn assign(trace: &mut Trace) {
+fn assign(trace: &mut Trace, is_stated: bool) {
     let mut timeline = Timeline::new(&trace.steps);
     trace.ops.iter_mut().for_each(|op| op.step = timeline.step_at(op.span.start));
     trace.calls.iter_mut().for_each(|call| call.step = timeline.step_at(call.span.start));
     trace.frames.iter_mut().for_each(|frame| frame.step = timeline.step_at(frame.span.start));
     trace.memory.iter_mut().for_each(|record| record.step = timeline.step_at(record.time));
     for kernel in trace.kernels.iter_mut() {
-        kernel.step = kernel.call.and_then(|call| trace.calls[call].step);
+        kernel.step = kernel.step.filter(|_| is_stated).or_else(|| trace.calls[kernel.call?].step);
     }
 }
 
@@ -95,8 +112,11 @@ struct Launched {
     count: usize,
 }
 
-fn stretch(trace: &mut Trace) {
+fn stretch(trace: &mut Trace, is_stated: bool) {
     let launcher = |kernel: &Kernel| {
+        if is_stated {
+            return kernel.step;
+        }
         let call = &trace.calls[kernel.call?];
         call.step.filter(|&step| call.span.end <= trace.steps[step].host.end)
     };

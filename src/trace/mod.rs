@@ -80,6 +80,8 @@ pub struct Trace {
     // Set by `link`.
     /// From the earliest span or memory record to the end of the latest.
     pub span: Option<Span>,
+    /// A format that knows its steps states them here, in order of start, and in [`Kernel::step`]. They stand unless
+    /// `--step-marker` matches an op.
     pub steps: IdVec<StepId, Step>,
     pub device_times: IdVec<DeviceTimeId, DeviceTime>,
 }

@@ -103,6 +103,11 @@ impl Problems {
         }
     }
 
+    /// Forgets a kind that a later stage has found not to hold.
+    pub fn withdraw(&mut self, name: &str) {
+        self.0.retain(|problem| problem.kind.name != name);
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Problem> {
         self.0.iter()
     }

@@ -1,0 +1,32 @@
+//! How the protobuf formats spell in a trace what they have in common with PyTorch's, so that all read alike.
+
+use crate::trace::{KernelKind, Label, MemoryDevice, OtherEvent, ThreadId, Trace};
+
+pub fn kernel_category(kind: KernelKind) -> &'static str {
+    match kind {
+        KernelKind::Kernel => "kernel",
+        KernelKind::Memcpy => "gpu_memcpy",
+        KernelKind::Memset => "gpu_memset",
+    }
+}
+
+pub fn name_thread(trace: &mut Trace, thread: ThreadId, name: &str) {
+    let args = Some(trace.strings.intern(&serde_json::json!({ "name": name }).to_string()));
+    let label = Label { name: trace.strings.intern("thread_name"), args, ..Default::default() };
+    let phase = Some(trace.strings.intern("M"));
+    trace.others.push(OtherEvent { thread, phase, label, ..Default::default() });
+}
+
+/// The memory behind one of TensorFlow's or XLA's allocators, such as `GPU_0_bfc`, `gpu_host_bfc` or `mklcpu`.
+pub fn allocator_device(name: &str) -> MemoryDevice {
+    let name = name.to_ascii_lowercase();
+    let accelerator = ["gpu", "tpu"].into_iter().find(|kind| name.contains(kind));
+    match accelerator {
+        _ if name.contains("cpu") || name.contains("host") => MemoryDevice { device_type: Some("cpu"), index: None },
+        Some(kind) => {
+            let index = name.split(|other: char| !other.is_ascii_digit()).find_map(|digits| digits.parse().ok());
+            MemoryDevice { device_type: Some(kind), index }
+        }
+        None => MemoryDevice::default(),
+    }
+}

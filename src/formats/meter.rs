@@ -1,0 +1,43 @@
+//! Tells the budget how much a reader holds, as it grows.
+
+use super::{Budget, OverBudget};
+use crate::trace::Trace;
+
+pub struct Meter<'a> {
+    budget: &'a dyn Budget,
+    beside_trace: usize,
+    trace: usize,
+    granted: usize,
+}
+
+impl<'a> Meter<'a> {
+    /// `held` is what the reader holds already, such as the input.
+    pub fn new(budget: &'a dyn Budget, held: usize) -> Self {
+        Meter { budget, beside_trace: held, trace: 0, granted: 0 }
+    }
+
+    /// Counts memory outside the trace, before it is taken.
+    #[inline]
+    pub fn add(&mut self, bytes: usize) -> Result<(), OverBudget> {
+        self.beside_trace = self.beside_trace.saturating_add(bytes);
+        self.ask()
+    }
+
+    /// Counts the trace, and as much again for linking, analysing and writing it.
+    #[inline]
+    pub fn track(&mut self, trace: &Trace) -> Result<(), OverBudget> {
+        self.trace = trace.heap_bytes().saturating_mul(2);
+        self.ask()
+    }
+
+    #[inline]
+    fn ask(&mut self) -> Result<(), OverBudget> {
+        const AHEAD: usize = 1 << 20;
+        let needed = self.beside_trace.saturating_add(self.trace);
+        if needed > self.granted {
+            self.granted = needed.saturating_add(AHEAD);
+            self.budget.need(self.granted as u64)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! What the readers of all kinds of plane share: the trace that they fill, and how an event is written into it.
+
+use super::plane::{Clock, Event, Line, Plane, StatValue, Stats};
+use crate::formats::ReadError;
+use crate::formats::conventions::name_thread;
+use crate::formats::meter::Meter;
+use crate::trace::{Label, OtherEvent, ProblemKind, Sym, ThreadId, Trace};
+
+/// The most text that the stats of one event may stand for. A few bytes can refer to a long string many times.
+const MOST_EVENT_BYTES: usize = 16 << 20;
+
+const NAMELESS_EVENTS: ProblemKind = ProblemKind::partial(
+    "nameless_events",
+    "Events are left out because their names are not in the file. A plane's names follow all of its events.",
+);
+
+pub struct Builder<'b> {
+    pub trace: Trace,
+    pub meter: Meter<'b>,
+    pub clock: Clock,
+    json: Vec<u8>,
+}
+
+impl<'b> Builder<'b> {
+    pub fn new(meter: Meter<'b>, clock: Clock) -> Self {
+        Builder { trace: Trace::default(), meter, clock, json: Vec::new() }
+    }
+
+    /// Hands over each event of a line with the line's thread. Each line is read once in this way.
+    pub fn read_line<'p, 'a>(
+        &mut self,
+        plane: &'p Plane<'a>,
+        line: &Line<'a>,
+        mut visit: impl FnMut(&mut Self, ThreadId, &mut Event<'p, 'a>) -> Result<(), ReadError>,
+    ) -> Result<(), ReadError> {
+        let mut known = None;
+        let nameless = plane.for_each_event(line, self.clock, |event| {
+            if event.stats.text_bytes().saturating_add(event.metadata.stats.text_bytes()) > MOST_EVENT_BYTES {
+                let limit = MOST_EVENT_BYTES >> 20;
+                return Err(ReadError::Invalid(format!("the stats of one event pass the limit of {limit} MiB")));
+            }
+            let thread = *known.get_or_insert_with(|| self.named_thread(plane, line));
+            self.trace.event_count += 1;
+            visit(self, thread, event)?;
+            Ok(self.meter.track(&self.trace)?)
+        })?;
+        self.trace.problems.count(&NAMELESS_EVENTS, nameless);
+        Ok(())
+    }
+
+    /// Puts a whole line in `events`.
+    pub fn keep_line<'a>(&mut self, plane: &Plane<'a>, line: &Line<'a>) -> Result<(), ReadError> {
+        self.read_line(plane, line, |builder, thread, event| {
+            builder.keep(thread, event, &line.name);
+            Ok(())
+        })
+    }
+
+    /// Puts an event in `events`.
+    pub fn keep(&mut self, thread: ThreadId, event: &mut Event, category: &str) {
+        if let Some(count) = event.occurrences {
+            event.stats.add("num_occurrences".into(), StatValue::Signed(count));
+        }
+        let label = self.label(event.metadata.shown_name(), category, &event.stats, &[]);
+        let span = self.clock.nanos(event.span);
+        self.trace.others.push(OtherEvent {
+            start: Some(span.start).filter(|_| event.occurrences.is_none()).into(),
+            duration: Some(span.duration()).into(),
+            thread,
+            phase: Some(self.trace.strings.intern("X")),
+            label,
+            ..Default::default()
+        });
+    }
+
+    /// The stats become the arguments, but for those that have a column.
+    pub fn label(&mut self, name: &str, category: &str, stats: &Stats, in_columns: &[&str]) -> Label {
+        let args = self.args(stats, in_columns);
+        let strings = &mut self.trace.strings;
+        Label { name: strings.intern(name), category: Some(strings.intern(category)), args, extra: None }
+    }
+
+    fn args(&mut self, stats: &Stats, in_columns: &[&str]) -> Option<Sym> {
+        self.json.clear();
+        for (name, value) in stats.iter() {
+            if !matches!(value, StatValue::Bytes(_)) && !in_columns.contains(&name) {
+                self.json.push(if self.json.is_empty() { b'{' } else { b',' });
+                serde_json::to_writer(&mut self.json, name).ok()?;
+                self.json.push(b':');
+                serde_json::to_writer(&mut self.json, value).ok()?;
+            }
+        }
+        self.json.first()?;
+        self.json.push(b'}');
+        self.trace.strings.intern_bytes(&self.json)
+    }
+
+    fn named_thread(&mut self, plane: &Plane, line: &Line) -> ThreadId {
+        let known = self.trace.threads.len();
+        let thread = self.trace.thread(&plane.name, itoa::Buffer::new().format(line.id));
+        if self.trace.threads.len() > known && !line.name.is_empty() {
+            name_thread(&mut self.trace, thread, &line.name);
+        }
+        thread
+    }
+}

@@ -1,0 +1,253 @@
+//! Which events make up each step.
+//!
+//! XProf may have grouped the file already. Otherwise a step is all that its root event reaches: by nesting on a
+//! thread, and by the links from a producer to its consumers on other threads.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+
+use super::builder::Builder;
+use super::plane::{Plane, Stats};
+use crate::formats::ReadError;
+use crate::trace::{Id, IdVec, OpId, OpKind, OpSite, ProblemKind, Span, Step, StepId, Trace};
+
+const NO_STEP_MARKS: ProblemKind = ProblemKind::info(
+    "no_step_marks",
+    "The profile has no step marks, so all of it is step 0. Use `StepTraceAnnotation` in JAX or \
+     `profiler.experimental.Trace` in TensorFlow, or pass --step-marker.",
+);
+
+/// The type and id that a producer shares with its consumers.
+pub type Link = (i64, i64);
+
+pub fn producer(stats: &Stats) -> Option<Link> {
+    stats.int("_p").map(|id| (stats.int("_pt").unwrap_or(0), id))
+}
+
+pub fn consumer(stats: &Stats) -> Option<Link> {
+    stats.int("_c").map(|id| (stats.int("_ct").unwrap_or(0), id))
+}
+
+#[derive(Clone, Copy)]
+pub struct Root {
+    pub level: i64,
+    pub number: Option<i64>,
+    pub op: OpId,
+}
+
+/// A host event that takes part in grouping. Times are picoseconds.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    pub line: usize,
+    pub span: Span,
+    pub root: Option<Root>,
+    pub producer: Option<Link>,
+    pub consumer: Option<Link>,
+    pub correlation: Option<i64>,
+    pub group: Option<i64>,
+}
+
+#[derive(Default)]
+pub struct HostMarks {
+    pub marks: Vec<Mark>,
+    /// The time that the events of each of the file's own groups cover.
+    pub groups: BTreeMap<i64, Span>,
+}
+
+pub fn widen(spans: &mut BTreeMap<i64, Span>, group: i64, span: Span) {
+    let known = spans.entry(group).or_insert(span);
+    *known = Span::new(known.start.min(span.start), known.end.max(span.end));
+}
+
+/// An event of a device's `Steps` line: its group, else the number that it is named by.
+pub fn device_group(name: &str, stats: &Stats) -> Option<i64> {
+    stats.int("group_id").or_else(|| name.parse().ok())
+}
+
+struct Group {
+    id: i64,
+    number: Option<i64>,
+    span: Span,
+    /// The event whose span is the step's.
+    op: Option<OpId>,
+}
+
+#[derive(Default)]
+pub struct Steps {
+    groups: IdVec<StepId, Group>,
+    by_group: HashMap<i64, StepId>,
+    by_correlation: HashMap<i64, StepId>,
+    by_link: HashMap<Link, StepId>,
+    /// The ids are the file's, so those on the devices' events can be looked up.
+    is_grouped: bool,
+}
+
+impl Steps {
+    /// Finds the steps, and gives them to the trace.
+    pub fn find(mut host: HostMarks, planes: &[Plane], builder: &mut Builder) -> Result<Self, ReadError> {
+        let mut on_devices = BTreeMap::new();
+        let mut is_grouped = !host.groups.is_empty();
+        for plane in planes.iter().filter(|plane| plane.name.starts_with("/device:")) {
+            for line in plane.lines_named("Steps") {
+                plane.for_each_event(line, builder.clock, |event| {
+                    is_grouped |= event.stats.get("group_id").is_some();
+                    if let Some(group) = device_group(&event.metadata.name, &event.stats) {
+                        widen(&mut on_devices, group, event.span);
+                    }
+                    Ok(builder.meter.add(256)?)
+                })?;
+            }
+        }
+        if !is_grouped {
+            host.group();
+            is_grouped = host.groups.is_empty();
+        }
+        if !is_grouped {
+            on_devices.clear();
+        }
+        let mut steps = Steps { groups: host.steps(&on_devices).into(), is_grouped, ..Default::default() };
+        steps.by_group = steps.groups.with_ids().map(|(step, group)| (group.id, step)).collect();
+        for mark in &host.marks {
+            let grouped = mark.group.and_then(|group| steps.by_group.get(&group).copied());
+            if let Some(step) = grouped.or_else(|| steps.at(mark.span.start)) {
+                steps.by_correlation.extend(mark.correlation.map(|correlation| (correlation, step)));
+                steps.by_link.extend(mark.producer.map(|link| (link, step)));
+            }
+        }
+        steps.state(builder);
+        Ok(steps)
+    }
+
+    fn state(&self, Builder { trace, clock, .. }: &mut Builder) {
+        for (step, group) in self.groups.with_ids() {
+            let (host, number) = (clock.nanos(group.span), self.numbers(step).0);
+            trace.steps.push(Step { number, op: None, host, span: host, complete: true });
+            if let Some(op) = group.op {
+                let site = trace.op_sites[trace.ops[op].site];
+                let site = OpSite { kind: OpKind::Step, step_number: Some(number).into(), ..site };
+                trace.ops[op].site = trace.op_sites.intern(site);
+            }
+        }
+    }
+
+    /// A step's number and its group's id.
+    pub fn numbers(&self, step: StepId) -> (i64, i64) {
+        let group = &self.groups[step];
+        (group.number.unwrap_or(group.id), group.id)
+    }
+
+    /// The step whose span holds a time.
+    pub fn at(&self, picos: i64) -> Option<StepId> {
+        let step = StepId::new(self.groups.partition_point(|group| group.span.start <= picos).checked_sub(1)?);
+        self.groups[step].span.holds(picos).then_some(step)
+    }
+
+    pub fn of_group(&self, group: Option<i64>) -> Option<StepId> {
+        self.by_group.get(&group.filter(|_| self.is_grouped)?).copied()
+    }
+
+    /// The step of an event on a device: its own, or that of the host event that started it.
+    #[inline]
+    pub fn of_event(&self, stats: &Stats) -> Option<StepId> {
+        self.groups.first()?;
+        let launched = || self.by_correlation.get(&stats.int("correlation_id")?).copied();
+        let linked = || self.by_link.get(&consumer(stats)?).copied();
+        self.of_group(stats.int("group_id")).or_else(launched).or_else(linked)
+    }
+
+    /// The step of the mark at this place of the host, as far as the steps' spans do not say.
+    pub fn of_link(&self, link: Option<Link>) -> Option<StepId> {
+        self.by_link.get(&link?).copied()
+    }
+}
+
+/// Makes all of a trace without steps its step 0.
+pub fn state_one_step(trace: &mut Trace) {
+    let host = trace.ops.iter().map(|op| op.span).chain(trace.calls.iter().map(|call| call.span));
+    let Some(span) = Span::around(host.chain(trace.kernels.iter().map(|kernel| kernel.span))) else { return };
+    let step = trace.steps.add(Step { number: 0, op: None, host: span, span, complete: true });
+    trace.kernels.iter_mut().for_each(|kernel| kernel.step = Some(step));
+    trace.problems.count(&NO_STEP_MARKS, 1);
+}
+
+impl HostMarks {
+    /// Gives each root that no other reaches a group, with all that it reaches. Groups count from 0 in order of time.
+    fn group(&mut self) {
+        let marks = &mut self.marks;
+        marks.sort_by_key(|mark| (mark.line, mark.span.start, Reverse(mark.span.end)));
+        let mut consumers: HashMap<Link, Vec<usize>> = HashMap::default();
+        for (index, link) in marks.iter().enumerate().filter_map(|(index, mark)| Some((index, mark.consumer?))) {
+            consumers.entry(link).or_default().push(index);
+        }
+        let mut roots: Vec<_> =
+            marks.iter().enumerate().filter_map(|(index, mark)| Some((index, mark.root?))).collect();
+        roots.sort_by_key(|&(index, root)| (root.number.is_none(), Reverse(root.level), marks[index].span.start));
+        let mut owners = Vec::new();
+        for (root, _) in roots {
+            if marks[root].group.is_none() {
+                reach(marks, root, owners.len() as i64, &mut consumers);
+                owners.push(root);
+            } else {
+                marks[root].root = None;
+            }
+        }
+        let mut by_time: Vec<usize> = (0..owners.len()).collect();
+        by_time.sort_by_key(|&group| marks[owners[group]].span.start);
+        let mut ids = vec![0; owners.len()];
+        by_time.into_iter().zip(0..).for_each(|(group, id)| ids[group] = id);
+        for mark in marks {
+            mark.group = mark.group.map(|group| ids[group as usize]);
+            mark.group.inspect(|&group| widen(&mut self.groups, group, mark.span));
+        }
+    }
+
+    /// The groups that are steps, in order of time. Stray roots, such as the functions of `tf.data`, are not.
+    fn steps(&self, on_devices: &BTreeMap<i64, Span>) -> Vec<Group> {
+        let mut roots: Vec<_> =
+            self.marks.iter().filter_map(|mark| Some((mark.group?, mark.root?, mark.span))).collect();
+        roots.sort_by_key(|&(group, root, span)| (group, root.number.is_none(), span.start, Reverse(span.end)));
+        roots.dedup_by_key(|(group, ..)| *group);
+        let numbered = roots.iter().filter(|(_, root, _)| root.number.is_some());
+        let mut groups: Vec<Group> =
+            numbered.map(|&(id, root, span)| Group { id, number: root.number, span, op: Some(root.op) }).collect();
+        // A root without a number only starts the work, which goes on on other threads.
+        let spread = |id: i64| {
+            let span = *self.groups.get(&id).or_else(|| on_devices.get(&id))?;
+            Some(Group { id, number: None, span, op: None })
+        };
+        let known: HashSet<i64> = groups.iter().map(|group| group.id).collect();
+        groups.extend(on_devices.keys().filter(|id| !known.contains(id)).filter_map(|&id| spread(id)));
+        if groups.is_empty() {
+            groups.extend(roots.iter().filter_map(|&(id, ..)| spread(id)));
+        }
+        groups.sort_by_key(|group| (group.span.start, group.id));
+        let numbers: HashSet<i64> = groups.iter().map(|group| group.number.unwrap_or(group.id)).collect();
+        if numbers.len() < groups.len() {
+            groups.iter_mut().for_each(|group| group.number = None);
+        }
+        groups
+    }
+}
+
+/// Gives `group` to the marks without one that `root` reaches. Each mark and each link is followed once.
+fn reach(marks: &mut [Mark], root: usize, group: i64, consumers: &mut HashMap<Link, Vec<usize>>) {
+    let after = |marks: &[Mark], index: usize| {
+        let Mark { line, span, .. } = marks[index];
+        index + 1 + marks[index + 1..].partition_point(|inner| inner.line == line && inner.span.start < span.end)
+    };
+    let mut waiting = vec![root];
+    while let Some(mut index) = waiting.pop() {
+        let end = after(marks, index);
+        while index < end {
+            if marks[index].group.is_some() {
+                index = after(marks, index);
+                continue;
+            }
+            marks[index].group = Some(group);
+            waiting.extend(marks[index].producer.and_then(|link| consumers.remove(&link)).into_iter().flatten());
+            index += 1;
+        }
+    }
+}
