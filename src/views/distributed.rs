@@ -6,6 +6,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 use serde::Serialize;
 
+use super::facts::any_row;
 use super::shapes::{Column, Grid, Object};
 use super::units::{Micros, gigabytes};
 use crate::analysis::collectives::CollectiveRow;
@@ -45,7 +46,7 @@ impl CaptureView {
 pub fn communicates(members: &[Member]) -> Result<bool> {
     select! { struct Start from CollectiveRow { start_ns: i64 } }
     for member in members {
-        if !member.tables.rows::<Start>()?.is_empty() {
+        if any_row(member.tables, |_: Start| true)? {
             return Ok(true);
         }
     }

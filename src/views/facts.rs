@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::units::Micros;
 use crate::analysis::devices::DeviceRow;
-use crate::schema::{Source, select};
+use crate::schema::{MissingTable, Projection, Source, select};
 use crate::tables::traces::TraceRow;
 use crate::trace::Nanos;
 
@@ -38,5 +38,17 @@ impl Facts {
 
 pub fn has_device_work(tables: &dyn Source) -> Result<bool> {
     select! { struct Device from DeviceRow { kernel_count: i64 } }
-    Ok(!tables.rows::<Device>()?.is_empty())
+    any_row(tables, |_: Device| true)
+}
+
+/// Whether a table has a row that fits. It reads no further than that row. A table that was not kept has none.
+pub fn any_row<Row: Projection>(tables: &dyn Source, mut fits: impl FnMut(Row) -> bool) -> Result<bool> {
+    #[derive(Debug, thiserror::Error)]
+    #[error("found")]
+    struct Found;
+    match tables.for_each(|row| if fits(row) { Err(Found.into()) } else { Ok(()) }) {
+        Err(error) if error.is::<Found>() => Ok(true),
+        Err(error) if error.is::<MissingTable>() => Ok(false),
+        done => done.map(|()| false),
+    }
 }

@@ -152,8 +152,10 @@ fn table(mut columns: Vec<Column>, mut groups: Vec<Group>, time: fn(Micros) -> C
         let (mut cells, total) = (group.cells, Micros(group.total));
         let mean = Cell::Whole(total.whole_mean(group.calls));
         cells.extend([Cell::Whole(group.calls), time(total), mean, time(Micros(group.max)), time(Micros(group.min))]);
-        cells.extend(has_blocks.then(|| Cell::Number(group.blocks_per_sm.map(two_decimals))));
-        cells.extend(has_occupancy.then(|| Cell::Number(group.occupancy_pct.map(two_decimals))));
+        // The API gives 0 for a mean that is weighted by no time at all.
+        let weighted = |mean: Option<f64>| Cell::Number(mean.map(two_decimals).or((total.0 == 0).then_some(0.0)));
+        cells.extend(has_blocks.then(|| weighted(group.blocks_per_sm)));
+        cells.extend(has_occupancy.then(|| weighted(group.occupancy_pct)));
         cells
     };
     Table { metadata: Metadata { sort: TOTAL }, data: Grid::new(columns, groups.into_iter().map(row).collect()) }

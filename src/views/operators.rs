@@ -6,13 +6,13 @@ use anyhow::Result;
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::facts::has_device_work;
+use super::facts::{any_row, has_device_work};
 use super::refusal::lacks;
 use super::shapes::{Pie, Search, yes_or_no};
 use super::units::{Micros, percent};
 use crate::analysis::op_stats::{OpShapeStatRow, OpStatRow};
 use crate::schema::{Source, Text, select};
-use crate::tables::events::OpRow;
+use crate::tables::events::{OpRow, PythonCallRow};
 use crate::trace::{Nanos, OpKind};
 
 /// Which operators a view lists, and how it groups their calls.
@@ -231,7 +231,23 @@ fn table_of(mut groups: Vec<Group>, on_device: bool) -> Table {
 }
 
 pub fn table(tables: &dyn Source, selection: &Selection) -> Result<Table> {
-    Ok(table_of(groups(tables, selection)?, has_device_work(tables)?))
+    let mut groups = groups(tables, selection)?;
+    if groups.iter().any(|group| group.has_call_stack) && frames_name_no_source(tables)? {
+        groups.iter_mut().for_each(|group| group.has_call_stack = false);
+    }
+    Ok(table_of(groups, has_device_work(tables)?))
+}
+
+/// `has_call_stack` makes a dashboard offer the lines of source behind an operator. Stacks that were made from frames
+/// with no `file(line): ` in their names have none to show.
+fn frames_name_no_source(tables: &dyn Source) -> Result<bool> {
+    select! { struct Frame from PythonCallRow { name: Text } }
+    let mut has_frames = false;
+    let names_source = any_row(tables, |frame: Frame| {
+        has_frames = true;
+        frame.name.contains("): ")
+    })?;
+    Ok(has_frames && !names_source)
 }
 
 select! {

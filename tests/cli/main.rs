@@ -3,4 +3,6 @@
 #![allow(dead_code)]
 
 mod schema;
+mod serve;
 mod support;
+mod view;

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
-use super::facts::Facts;
+use super::facts::{Facts, any_row};
 use super::refusal::lacks;
 use super::shapes::{Object, Search};
 use super::units::{Micros, SizeUnit, TimeUnit};
@@ -65,11 +65,7 @@ fn default_device<Value>(devices: &Object<Value>) -> String {
 fn require_records(tables: &dyn Source, facts: &Facts) -> Result<()> {
     select! { struct Stat from MemoryStatRow { calls: i64 } }
     select! { struct Record from MemoryRow { start_ns: i64 } }
-    let has_records = facts.peak_memory_bytes.is_some()
-        || !tables.rows::<Stat>()?.is_empty()
-        || match tables.rows::<Record>() {
-            Err(error) if error.is::<crate::schema::MissingTable>() => false,
-            records => !records?.is_empty(),
-        };
+    let has_records =
+        facts.peak_memory_bytes.is_some() || any_row(tables, |_: Stat| true)? || any_row(tables, |_: Record| true)?;
     if has_records { Ok(()) } else { Err(lacks("the trace has no memory records: they need `profile_memory=True`")) }
 }

@@ -160,3 +160,21 @@ fn kernels_are_grouped_by_op_and_launch_shape() {
     );
     assert!(refusal(&convert(&[copy(1, 0..5)]), TraceView::TensorCorePie).contains("no kernels"));
 }
+
+#[test]
+fn a_stack_is_offered_if_its_frames_name_lines_of_source() {
+    let offered = |frame| {
+        let tables = convert(&[span("python_function", frame, 0..100), op("aten::mm", 10..20)]);
+        answer(&tables, TraceView::OperatorTable(Selection::BY_NAME))["data"][0]["has_call_stack"].clone()
+    };
+    assert_eq!(["train.py(12): main", "root"].map(offered), [true, false]);
+}
+
+#[test]
+fn kernel_loads_are_weighted_by_duration() {
+    let loaded = |name, time, blocks: f64| kernel(name, 1, time).arg("blocks per SM", blocks);
+    let events = [loaded("a", 0..30, 1.0), loaded("a", 30..40, 5.0), kernel("b", 1, 40..45), loaded("c", 50..50, 3.0)];
+    let table = &answer(&convert(&events), TraceView::KernelTable(Search::ALL))["data"];
+    assert_eq!(table["columns"].as_array().unwrap().last().unwrap()["name"], "Mean Blocks Per SM");
+    assert_eq!(each(&table["rows"], 7), json!([2.0, null, 0.0]));
+}
