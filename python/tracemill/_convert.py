@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Final, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 
 from tracemill._binary import Location, TracemillError, absolute, failure, flags, run
 
@@ -74,7 +74,6 @@ class ConvertResult:
 
 
 COUNTS = ("ok", "repaired", "partial", "failed", "unchanged", "failed_before", "skipped")
-PATH_OPTIONS: Final = ("root", "tensor_core_rules", "device_peaks")
 
 
 def convert(
@@ -124,8 +123,8 @@ def listed(inputs: Location | Iterable[Location]) -> list[Location]:
 
 
 def with_absolute_paths(options: ConvertOptions) -> ConvertOptions:
-    resolved = options.copy()
-    for name in PATH_OPTIONS:
-        if (location := options.get(name)) is not None:
-            resolved[name] = absolute(location)
-    return resolved
+    resolved: dict[str, Any] = dict(options)
+    for name in ("root", "tensor_core_rules", "device_peaks"):
+        if resolved.get(name) is not None:
+            resolved[name] = absolute(resolved[name])
+    return cast(ConvertOptions, resolved)
