@@ -2,6 +2,7 @@
 
 #![allow(dead_code)]
 
+mod frameworks;
 mod schema;
 mod serve;
 mod support;

@@ -3,6 +3,8 @@
 //! A decoder into structs gives all or nothing, and can grow a hundredfold from its input before anyone is asked. This
 //! one allocates nothing, hands over what precedes a fault, and notes where the first fault was.
 
+#[cfg(test)]
+pub mod testing;
 pub mod text;
 
 use std::borrow::Cow;

@@ -5,6 +5,8 @@ mod memory;
 mod messages;
 mod schema;
 pub mod tables;
+#[cfg(test)]
+mod tests;
 pub mod tfevents;
 pub mod timeline;
 

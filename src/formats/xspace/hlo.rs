@@ -68,7 +68,7 @@ impl<'a> Programs<'a> {
                 name: name.into(),
                 long_name: Some(instruction_text(module, computation, instruction).into()),
                 category: category(instruction).into(),
-                provenance: Some(provenance(instruction).into()),
+                provenance: some_text(&provenance(instruction)).filter(|provenance| &**provenance != ":"),
                 deduplicated_name: metadata.and_then(|metadata| some_text(&metadata.text(12))),
                 ..Default::default()
             };

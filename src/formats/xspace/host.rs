@@ -136,7 +136,7 @@ impl Host {
         Ok(())
     }
 
-    /// Puts an event in its table. Returns it if it is an op.
+    /// Puts an event in its table. Returns it if that is `ops`.
     fn add_event<'a>(
         &mut self,
         builder: &mut Builder,
@@ -160,6 +160,13 @@ impl Host {
                 let site = builder.trace.call_sites.intern(CallSite { label, ..Default::default() });
                 let correlation = Some(correlation).into();
                 builder.trace.calls.add(Call { span, thread, site, correlation, ..Default::default() });
+                // XLA's ops have no spans of their own on the host. Their launches name them.
+                if let Some(name) = event.stats.text("hlo_op") {
+                    let name = name.rsplit("::").next().unwrap_or(name);
+                    let label = builder.label(name, "cpu_op", &event.stats, &["correlation_id", "hlo_op"]);
+                    let site = builder.trace.op_sites.intern(OpSite { label, ..Default::default() });
+                    builder.trace.ops.add(Op { span, thread, site, ..Default::default() });
+                }
             }
             _ => {
                 let name = if let Role::TfOp { op_type, .. } = role {

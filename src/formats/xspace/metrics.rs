@@ -249,6 +249,7 @@ impl OpTable {
                 side: totals.side.clone(),
                 occurrences: tally.count,
                 time_ps: tally.time,
+                min_time_ps: row.min_time_ps.filter(|&time| time > 0),
                 self_time_ps: tally.self_time,
                 flops,
                 model_flops,

@@ -12,6 +12,8 @@ mod peaks;
 mod plane;
 mod steps;
 pub mod tables;
+#[cfg(test)]
+mod tests;
 mod tpu;
 
 use serde_json::{Map, Value as Json, json};

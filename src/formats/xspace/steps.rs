@@ -157,7 +157,7 @@ impl Steps {
         self.of_group(stats.int("group_id")).or_else(launched).or_else(linked)
     }
 
-    /// The step of the mark at this place of the host, as far as the steps' spans do not say.
+    /// The step of the host event that is this link's producer.
     pub fn of_link(&self, link: Option<Link>) -> Option<StepId> {
         self.by_link.get(&link?).copied()
     }

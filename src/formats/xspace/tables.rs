@@ -35,7 +35,7 @@ table! {
         occurrences: i64,
         /// Its time, with the ops inside it.
         time_ps: i64,
-        /// Its shortest run.
+        /// Its shortest run, as XProf takes it: on the host's clock. Null on a GPU, and where that gives 0.
         min_time_ps: Option<i64>,
         /// Its time without the ops inside it.
         self_time_ps: i64,

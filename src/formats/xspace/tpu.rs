@@ -56,17 +56,37 @@ struct Instruction {
 }
 
 /// An event of the line of ops.
+#[derive(Clone, Copy)]
 struct Timed {
     metadata: usize,
     thread: ThreadId,
     label: Label,
-    /// On the host's clock.
+    /// On the host's clock. The profiler's mapping can stretch one op over its neighbours and leave them no time.
     span: Span,
     /// On the device's own clock, which is the one that XProf sums.
     device_span: Span,
     time_scale: f64,
     step: Option<StepId>,
     correlation: Option<i64>,
+    /// The start of the program's run that it is part of.
+    module: Option<i64>,
+}
+
+/// How far each op must move from the device's clock to the host's. A program's run moves as one, by the median of
+/// its ops, so that every op keeps its true length and none overlaps the run before.
+fn clock_shifts(runs: &[Timed]) -> Vec<i64> {
+    if runs.iter().all(|run| run.span == run.device_span) {
+        return vec![0; runs.len()];
+    }
+    let (mut shifts, mut busy_until) = (Vec::with_capacity(runs.len()), i64::MIN);
+    for module in runs.chunk_by(|a, b| a.module == b.module) {
+        let mut offsets: Vec<i64> = module.iter().map(|run| run.span.start - run.device_span.start).collect();
+        let median = *offsets.select_nth_unstable(module.len() / 2).1;
+        let shift = median.max(busy_until.saturating_sub(module[0].device_span.start));
+        busy_until = module.iter().map(|run| run.device_span.end.saturating_add(shift)).max().unwrap_or(busy_until);
+        shifts.resize(shifts.len() + module.len(), shift);
+    }
+    shifts
 }
 
 pub struct Tpus<'r, 'a> {
@@ -155,10 +175,12 @@ impl Tpus<'_, '_> {
                 time_scale: event.stats.float("Time Scale Multiplier").filter(|&scale| scale > 0.0).unwrap_or(1.0),
                 step: self.steps.of_event(&event.stats).or_else(inherited),
                 correlation: module.and_then(|module| module.correlation),
+                module: module.map(|module| module.span.start),
             });
             Ok(())
         })?;
-        for (child_time, run) in child_times(&mut runs, |run| run.device_span).into_iter().zip(&runs) {
+        let child_times = child_times(&mut runs, |run| run.device_span);
+        for ((run, child_time), shift) in runs.iter().zip(child_times).zip(clock_shifts(&runs)) {
             core.watch(run.device_span);
             let instruction = &core.instructions[&run.metadata];
             if let Some(op) = instruction.op {
@@ -171,7 +193,8 @@ impl Tpus<'_, '_> {
                 };
                 self.ops.add(op, run.device_span, &counted, &mut builder.meter)?;
             }
-            add_event(run, instruction, child_time > 0, core.device, builder);
+            let span = picos(run.device_span.start.saturating_add(shift), run.device_span.duration());
+            add_event(&Timed { span, ..*run }, instruction, child_time > 0, core.device, builder);
             builder.meter.track(&builder.trace)?;
         }
         Ok(())

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use anyhow::Result;
 use foldhash::HashMap;
@@ -35,7 +34,7 @@ struct Node {
     metrics: Metrics,
     children: Vec<Node>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    xla: Option<Arc<Instruction>>,
+    xla: Option<Instruction>,
     /// The count before the cut.
     num_children: usize,
 }
@@ -56,7 +55,7 @@ struct Metrics {
     normalized_time_ps: i64,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Instruction {
     op: &'static str,
@@ -72,7 +71,7 @@ struct Instruction {
     xprof_kernel_metadata: &'static str,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct SourceInfo {
     file_name: Text,
@@ -167,7 +166,7 @@ impl Tree<'_> {
         let members = ops.iter().map(|op| self.op(op)).collect();
         let mut group = self.node(Text::default(), Sum::of(ops), members, MOST_CHILDREN);
         group.name = format!("{} and its duplicate(s)", group.children[0].name).into();
-        group.xla = group.children[0].xla.clone();
+        group.xla = group.children[0].xla.clone().map(|slowest| Instruction { provenance: Text::default(), ..slowest });
         group
     }
 
@@ -193,7 +192,7 @@ impl Tree<'_> {
             ..Default::default()
         };
         let node = self.node(op.name.clone(), Sum::of(&[op]), self.fused_into(op.metric_id), MOST_CHILDREN);
-        Node { xla: Some(instruction.into()), ..node }
+        Node { xla: Some(instruction), ..node }
     }
 
     /// The readers limit how deep fusions nest.
@@ -212,7 +211,7 @@ impl Tree<'_> {
                 ..Default::default()
             };
             let node = self.node(op.name.clone(), sum, self.fused_into(op.metric_id), MOST_CHILDREN);
-            Node { xla: Some(instruction.into()), ..node }
+            Node { xla: Some(instruction), ..node }
         });
         nodes.collect()
     }
