@@ -17,6 +17,7 @@ use crate::formats::{ReadError, ReadOptions};
 use crate::lake::staging::{Mode, Staging};
 use crate::lake::{Fate, InputRecord, TraceEntry, identity};
 use crate::schema::Rows;
+use crate::stopwatch::{Stage, timed};
 use crate::store::Location;
 use crate::tables::traces::LabelRow;
 use crate::views;
@@ -126,7 +127,7 @@ impl Stager<'_> {
             let write = |table| staging.write_events(table, |file| tables.write_events(table, trace_id, file));
             event_tables.into_par_iter().with_max_len(1).try_for_each(write)
         };
-        let write_views = || staging.write_views(&views::trace_files(tables, recipe.views)?);
+        let write_views = || timed(Stage::Views, || staging.write_views(&views::trace_files(tables, recipe.views)?));
         let (events, views) = rayon::join(write_events, write_views);
         events.and(views).map_err(blame)?;
         let (entry, labels) = (trace.entry(), label_rows(recipe));

@@ -13,6 +13,7 @@ use super::settings::SettingsFlags;
 use super::{Exit, output};
 use crate::batch::{self, DryRun, Failure, PathLabels, Progress, Recipe, Report, Request, Shard, TableSet};
 use crate::lake::Wait;
+use crate::stopwatch;
 use crate::views::ViewSet;
 
 /// Convert traces to Parquet tables and JSON views. Inputs that the lake holds are left alone
@@ -145,7 +146,9 @@ pub fn run(flags: Flags) -> Result<Exit> {
     bar.0.finish_and_clear();
     let report = report?;
     if flags.json {
-        output::print(serde_json::to_string(&report)? + "\n")?;
+        let mut json = serde_json::to_value(&report)?;
+        json["stage_seconds"] = stopwatch::seconds().collect();
+        output::print(format!("{json}\n"))?;
     }
     output::message(format_args!("{} in {:.1} s", closing_line(&report), started.elapsed().as_secs_f64()));
     let flawed = if flags.strict { report.repaired + report.partial } else { 0 };

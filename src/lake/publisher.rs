@@ -13,6 +13,7 @@ use super::rows::TraceEntry;
 use super::staged::{self, Found, Staged};
 use super::{identity, layout, plan, setup};
 use crate::schema::Text;
+use crate::stopwatch::{Stage, timed};
 use crate::store::{Location, Lock, Locking};
 
 /// A round holds its traces' summary rows in memory, so it takes no more past either bound.
@@ -67,7 +68,7 @@ impl<'a> Publisher<'a> {
         loop {
             match self.lock(wait)? {
                 Locking::HeldBy(holder) => return Ok(Published { traces, left_to: Some(holder) }),
-                Locking::Taken(lock) => traces += self.locked(&*lock, Self::publish_all)?,
+                Locking::Taken(lock) => traces += timed(Stage::Publish, || self.locked(&*lock, Self::publish_all))?,
             }
             // Looked at after the lock is let go: whoever asks later finds it free, or held by one who will look too.
             if !self.root.join(layout::AGAIN).exists()? {

@@ -2,11 +2,12 @@
 
 use foldhash::HashMap;
 
+use super::order::partition_point_near;
 use crate::trace::{FlowEnd, FlowKind, Id, IdVec, Op, OpId, OpKind, OpSiteId, Trace};
 
 /// The flows of one kind that have both ends: from, and to.
-pub fn flow_pairs(trace: &Trace, kind: FlowKind) -> Vec<(FlowEnd, FlowEnd)> {
-    let mut ends: Vec<_> = trace.flows.iter().filter(|end| end.kind == kind).collect();
+pub fn flow_pairs(flows: &[FlowEnd], kind: FlowKind) -> Vec<(FlowEnd, FlowEnd)> {
+    let mut ends: Vec<_> = flows.iter().filter(|end| end.kind == kind).collect();
     ends.sort_by_key(|end| (end.id, !end.is_start));
     let mut pairs = Vec::new();
     for flow in ends.chunk_by(|a, b| a.id == b.id) {
@@ -18,18 +19,25 @@ pub fn flow_pairs(trace: &Trace, kind: FlowKind) -> Vec<(FlowEnd, FlowEnd)> {
 }
 
 /// The op that starts where a flow does: the outermost with a sequence number, else the outermost.
-fn op_at(ops: &IdVec<OpId, Op>, end: &FlowEnd) -> Option<OpId> {
+fn op_at(ops: &IdVec<OpId, Op>, end: &FlowEnd, hint: &mut usize) -> Option<OpId> {
     let place = (end.thread, end.time);
-    let first = ops.partition_point(|op| (op.thread, op.span.start) < place);
-    let starting = (first..ops.len()).map(OpId::new).take_while(|&op| (ops[op].thread, ops[op].span.start) == place);
+    *hint = partition_point_near(ops, *hint, |op| (op.thread, op.span.start) < place);
+    let starting = (*hint..ops.len()).map(OpId::new).take_while(|&op| (ops[op].thread, ops[op].span.start) == place);
     starting.take(16).min_by_key(|&op| ops[op].sequence_number.get().is_none())
 }
 
-pub fn link(trace: &mut Trace) {
-    for (from, to) in flow_pairs(trace, FlowKind::Backward) {
-        if let (Some(forward), Some(backward)) = (op_at(&trace.ops, &from), op_at(&trace.ops, &to)) {
-            trace.ops[backward].forward = Some(forward).filter(|&forward| forward != backward);
-        }
+/// The pairs of forward and backward op that the flows tie.
+pub fn by_flows(flows: &[FlowEnd], ops: &IdVec<OpId, Op>) -> Vec<(OpId, OpId)> {
+    let (mut forward_hint, mut backward_hint) = (0, 0);
+    let pairs = flow_pairs(flows, FlowKind::Backward).into_iter();
+    let pairs =
+        pairs.filter_map(|(from, to)| op_at(ops, &from, &mut forward_hint).zip(op_at(ops, &to, &mut backward_hint)));
+    pairs.filter(|(forward, backward)| forward != backward).collect()
+}
+
+pub fn link(trace: &mut Trace, by_flows: Vec<(OpId, OpId)>) {
+    for (forward, backward) in by_flows {
+        trace.ops[backward].forward = Some(forward);
     }
     // A backward op names the thread of its forward op. Forward ops say 0.
     let is_backward: IdVec<OpSiteId, bool> =

@@ -5,10 +5,8 @@ use foldhash::HashMap;
 use super::TensorCoreRules;
 use super::backward::flow_pairs;
 use super::nesting::sweep_ops;
-use crate::trace::{
-    CallId, CallSiteId, FlowKind, Id, IdVec, KernelKind, KernelSiteId, OpId, OpKind, OpSiteId, OptInt, ProblemKind,
-    Span, Trace,
-};
+use super::order::partition_point_near;
+use crate::trace::*;
 
 const KERNEL_WITHOUT_LAUNCH: ProblemKind = ProblemKind::info(
     "kernel_without_launch",
@@ -41,41 +39,29 @@ impl<I: Copy> Lookup<I> {
         Lookup { entries, hint: 0 }
     }
 
-    /// The entries from the first one with this number on.
-    fn seek(&mut self, number: i64) -> &[(i64, I)] {
-        const NEARBY: usize = 16;
-        let below = |entry: &(i64, I)| entry.0 < number;
-        let near =
-            self.entries.get(self.hint..self.hint + NEARBY).filter(|near| below(&near[0]) && !below(&near[NEARBY - 1]));
-        let first = match near {
-            Some(near) => self.hint + near.partition_point(below),
-            None => self.entries.partition_point(below),
-        };
-        self.hint = first.saturating_sub(1);
-        &self.entries[first..]
-    }
-
     fn all(&mut self, number: i64) -> impl Iterator<Item = I> {
-        self.seek(number).iter().take_while(move |entry| entry.0 == number).map(|&(_, id)| id)
+        self.hint = partition_point_near(&self.entries, self.hint, |entry| entry.0 < number);
+        self.entries[self.hint..].iter().take_while(move |entry| entry.0 == number).map(|&(_, id)| id)
     }
 }
 
-pub fn link(trace: &mut Trace) {
-    let wanted = trace.calls.iter().any(|call| usable(call.external_id, call.correlation).is_some())
-        || trace.kernels.iter().any(|kernel| usable(kernel.external_id, kernel.correlation).is_some());
-    let candidates = trace.ops.with_ids().take_while(|_| wanted).filter(|(_, op)| op.kind != OpKind::Module);
-    let mut ops =
+type Ops = IdVec<OpId, Op>;
+type Calls = IdVec<CallId, Call>;
+
+pub fn link(ops: &Ops, calls: &mut Calls, kernels: &mut [Kernel], flows: &[FlowEnd]) {
+    let wanted = calls.iter().any(|call| usable(call.external_id, call.correlation).is_some())
+        || kernels.iter().any(|kernel| usable(kernel.external_id, kernel.correlation).is_some());
+    let candidates = ops.with_ids().take_while(|_| wanted).filter(|(_, op)| op.kind != OpKind::Module);
+    let mut by_external_id =
         Lookup::new(candidates.filter_map(|(id, op)| Some((op.external_id.get().filter(|&id| id != 0)?, id))));
-    link_calls(trace, &mut ops);
-    link_kernels(trace, &mut ops);
-    link_by_flows(trace);
-    report(trace);
+    link_calls(ops, calls, &mut by_external_id);
+    link_kernels(calls, kernels, &mut by_external_id);
+    link_by_flows(ops, kernels, flows);
 }
 
-fn link_calls(trace: &mut Trace, by_external_id: &mut Lookup<OpId>) {
+fn link_calls(ops: &Ops, calls: &mut Calls, by_external_id: &mut Lookup<OpId>) {
     // Ids repeat once for each merged rank. An id that very many ops share says nothing, and would cost their square.
     const MOST_ALIKE: usize = 1024;
-    let Trace { ops, calls, .. } = trace;
     let mut sweep = sweep_ops(ops);
     for call in calls.iter_mut() {
         let named = usable(call.external_id, call.correlation).and_then(|id| {
@@ -86,8 +72,7 @@ fn link_calls(trace: &mut Trace, by_external_id: &mut Lookup<OpId>) {
     }
 }
 
-fn link_kernels(trace: &mut Trace, by_external_id: &mut Lookup<OpId>) {
-    let Trace { calls, kernels, .. } = trace;
+fn link_kernels(calls: &Calls, kernels: &mut [Kernel], by_external_id: &mut Lookup<OpId>) {
     let mut by_correlation: Lookup<CallId> =
         Lookup::new(calls.with_ids().filter_map(|(id, call)| Some((call.correlation.get()?, id))));
     by_correlation.entries.dedup_by(|other, kept| {
@@ -110,21 +95,21 @@ fn link_kernels(trace: &mut Trace, by_external_id: &mut Lookup<OpId>) {
 }
 
 /// Ascend ties device work to ops by flows alone.
-fn link_by_flows(trace: &mut Trace) {
-    let mut pairs = flow_pairs(trace, FlowKind::Launch);
+fn link_by_flows(ops: &Ops, kernels: &mut [Kernel], flows: &[FlowEnd]) {
+    let mut pairs = flow_pairs(flows, FlowKind::Launch);
     pairs.sort_by_key(|(from, _)| (from.thread, from.time));
-    let mut sweep = sweep_ops(&trace.ops);
+    let mut sweep = sweep_ops(ops);
     let ops_by_kernel: HashMap<_, _> = (pairs.iter())
         .filter_map(|(from, to)| Some(((to.thread, to.time), sweep.innermost(from.thread, Span::at(from.time, 0))?)))
         .collect();
     if !ops_by_kernel.is_empty() {
-        for kernel in trace.kernels.iter_mut().filter(|kernel| kernel.op.is_none()) {
+        for kernel in kernels.iter_mut().filter(|kernel| kernel.op.is_none()) {
             kernel.op = ops_by_kernel.get(&(kernel.thread, kernel.span.start)).copied();
         }
     }
 }
 
-fn report(trace: &mut Trace) {
+pub fn report(trace: &mut Trace) {
     let without_launch = trace.kernels.iter().filter(|kernel| kernel.call.is_none() && kernel.step.is_none()).count();
     let early = trace.kernels.iter().filter(|kernel| {
         trace.is_clocked(kernel.span)

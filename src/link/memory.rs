@@ -3,10 +3,13 @@
 use foldhash::HashMap;
 
 use super::nesting::sweep_ops;
-use crate::trace::{IdVec, MemoryId, MemorySiteId, Span, Trace};
+use crate::trace::{IdVec, MemoryId, MemoryRecord, MemorySite, MemorySiteId, Op, OpId, Span};
 
-pub fn link(trace: &mut Trace) {
-    let Trace { ops, memory, memory_sites, .. } = trace;
+pub fn link(
+    memory: &mut IdVec<MemoryId, MemoryRecord>,
+    sites: &IdVec<MemorySiteId, MemorySite>,
+    ops: &IdVec<OpId, Op>,
+) {
     let mut by_thread: Vec<MemoryId> = memory.ids().collect();
     by_thread.sort_by_key(|&id| memory[id].thread);
     let mut sweep = sweep_ops(ops);
@@ -16,7 +19,7 @@ pub fn link(trace: &mut Trace) {
     }
 
     let mut numbers = HashMap::default();
-    let devices = memory_sites.iter().map(|site| {
+    let devices = sites.iter().map(|site| {
         let next = numbers.len();
         (!site.out_of_memory).then(|| *numbers.entry(site.device).or_insert(next))
     });

@@ -4,6 +4,7 @@ mod backward;
 mod launches;
 mod memory;
 mod nesting;
+mod order;
 mod stacks;
 mod steps;
 mod tensor_cores;
@@ -30,20 +31,25 @@ pub struct Options {
 pub fn link(trace: &mut Trace, options: &Options) -> Result<()> {
     measure(trace)?;
     assign_kinds(trace, options.step_marker.as_ref());
-    nesting::sort(trace);
-    nesting::nest_ops(trace);
-    nesting::nest_frames(trace);
-    launches::link(trace);
-    backward::link(trace);
+    nesting::nest(trace);
+    let Trace { ops, calls, kernels, memory, memory_sites, flows, .. } = trace;
+    let ((), by_flows) = rayon::join(
+        || launches::link(ops, calls, kernels, flows),
+        || {
+            memory::link(memory, memory_sites, ops);
+            backward::by_flows(flows, ops)
+        },
+    );
+    trace.flows = Vec::new();
+    launches::report(trace);
+    backward::link(trace, by_flows);
     nesting::absorb_repeats(trace);
-    memory::link(trace);
     stacks::assign_modules(trace);
     stacks::assign_call_stacks(trace);
     launches::classify_kernels(trace, &options.tensor_cores);
     times::host(trace);
     times::device(trace);
     steps::link(trace);
-    trace.flows = Vec::new();
     Ok(())
 }
 

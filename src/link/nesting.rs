@@ -1,45 +1,26 @@
 //! Puts each thread's spans in order and finds their parents.
 
-use std::cmp::Reverse;
-
-use crate::trace::{FrameId, Id, IdVec, Label, Op, OpId, OpKind, OtherEvent, ProblemKind, Span, ThreadId, Trace};
+use super::order::{sort_spans, sort_stably};
+use crate::trace::*;
 
 const CROSSING_OPS: ProblemKind = ProblemKind::warning(
     "crossing_ops",
     "An op starts inside another on its thread and outlasts it. It is kept, and is not that op's child.",
 );
 
-pub fn sort(trace: &mut Trace) {
-    let order = |thread: ThreadId, span: Span| (thread, span.start, Reverse(span.end));
-    sort_stably(&mut trace.ops, |op| order(op.thread, op.span));
-    sort_stably(&mut trace.calls, |call| order(call.thread, call.span));
-    sort_stably(&mut trace.frames, |frame| order(frame.thread, frame.span));
-    sort_stably(&mut trace.kernels, |kernel| kernel.span.start);
-    sort_stably(&mut trace.memory, |record| record.time);
-}
-
-/// Sorts positions, then moves each item once: the standard sort would take half as much memory again as the items.
-fn sort_stably<T: Copy, Key: Ord>(items: &mut [T], key: impl Fn(&T) -> Key) {
-    if items.is_sorted_by_key(&key) {
-        return;
-    }
-    let mut sources: Vec<u32> = (0..items.len() as u32).collect();
-    sources.sort_by_key(|&source| key(&items[source as usize]));
-    for start in 0..items.len() {
-        if sources[start] as usize == start {
-            continue;
-        }
-        let (displaced, mut place) = (items[start], start);
-        loop {
-            let source = std::mem::replace(&mut sources[place], place as u32) as usize;
-            if source == start {
-                items[place] = displaced;
-                break;
-            }
-            items[place] = items[source];
-            place = source;
-        }
-    }
+/// Sorts all events, and gives ops and frames their parents.
+pub fn nest(trace: &mut Trace) {
+    let Trace { ops, op_sites, calls, frames, kernels, memory, problems, .. } = trace;
+    let (crossing, ()) = rayon::join(
+        || nest_ops(ops, op_sites),
+        || {
+            nest_frames(frames);
+            sort_spans(calls, |call| (call.thread, call.span));
+            sort_stably(kernels, |kernel| kernel.span.start);
+            sort_stably(memory, |record| record.time);
+        },
+    );
+    problems.count(&CROSSING_OPS, crossing);
 }
 
 /// The spans that are open at a point in a sweep along the threads, innermost last.
@@ -109,25 +90,28 @@ pub fn sweep_ops(ops: &IdVec<OpId, Op>) -> Sweep<OpId, impl Iterator<Item = (Thr
     Sweep::new(ops.with_ids().map(|(id, op)| (op.thread, op.span, id)))
 }
 
-pub fn nest_ops(trace: &mut Trace) {
-    let any_stand_alone = trace.op_sites.iter().any(|site| site.never_nests);
+/// Returns how many ops cross another's end.
+fn nest_ops(ops: &mut IdVec<OpId, Op>, sites: &IdVec<OpSiteId, OpSite>) -> usize {
+    sort_spans(ops, |op| (op.thread, op.span));
+    let any_stand_alone = sites.iter().any(|site| site.never_nests);
     let (mut open, mut crossing) = (Open::new(), 0);
-    for id in trace.ops.ids() {
-        let op = &trace.ops[id];
-        if any_stand_alone && trace.op_sites[op.site].never_nests {
+    for id in ops.ids() {
+        let op = &ops[id];
+        if any_stand_alone && sites[op.site].never_nests {
             continue;
         }
         let (parent, crosses) = open.enter(op.thread, op.span, id);
         crossing += usize::from(crosses);
-        trace.ops[id].parent = parent;
-        trace.ops[id].depth = parent.map_or(0, |parent| trace.ops[parent].depth + 1);
+        ops[id].parent = parent;
+        ops[id].depth = parent.map_or(0, |parent| ops[parent].depth + 1);
     }
-    trace.problems.count(&CROSSING_OPS, crossing);
+    crossing
 }
 
-pub fn nest_frames(trace: &mut Trace) {
+fn nest_frames(frames: &mut IdVec<FrameId, Frame>) {
+    sort_spans(frames, |frame| (frame.thread, frame.span));
     let mut open = Open::new();
-    for (index, frame) in trace.frames.iter_mut().enumerate() {
+    for (index, frame) in frames.iter_mut().enumerate() {
         frame.parent = open.enter(frame.thread, frame.span, FrameId::new(index)).0;
     }
 }
@@ -170,7 +154,8 @@ pub fn absorb_repeats(trace: &mut Trace) {
     trace.ops.truncate(kept);
     let links = (trace.ops.iter_mut().map(|op| &mut op.forward))
         .chain(trace.calls.iter_mut().map(|call| &mut call.op))
-        .chain(trace.kernels.iter_mut().map(|kernel| &mut kernel.op));
+        .chain(trace.kernels.iter_mut().map(|kernel| &mut kernel.op))
+        .chain(trace.memory.iter_mut().map(|record| &mut record.op));
     links.for_each(|link| *link = link.map(|op| renamed[op]));
 }
 

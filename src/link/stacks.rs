@@ -42,6 +42,9 @@ pub fn assign_modules(trace: &mut Trace) {
 
 pub fn assign_call_stacks(trace: &mut Trace) {
     let Trace { ops, op_sites, frames, strings, .. } = trace;
+    if frames.is_empty() && op_sites.iter().all(|site| site.call_stack.is_none()) {
+        return;
+    }
     let mut sweep = Sweep::new(frames.with_ids().map(|(id, frame)| (frame.thread, frame.span, id)));
     // Frames with the same names all the way out share a path, so each distinct stack is spelled once.
     let mut paths: HashMap<(Option<u32>, Sym), u32> = HashMap::default();
