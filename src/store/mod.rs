@@ -4,13 +4,14 @@
 
 mod local;
 mod location;
+mod object;
 
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use bytes::Bytes;
 
 pub use location::{Location, escaped, is_not_found};
@@ -123,9 +124,9 @@ fn move_each_file(store: &(impl Store + ?Sized), from: &Path, to: &Path) -> io::
 
 /// The store of a path or URL that a user gave, and the absolute path within it.
 fn resolve(given: &Path) -> Result<(Arc<dyn Store>, PathBuf)> {
-    let scheme = given.to_str().and_then(|text| text.split_once("://")).map(|(scheme, _)| scheme);
-    match scheme.filter(|scheme| !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())) {
+    let url = given.to_str().and_then(|text| text.split_once("://"));
+    match url.filter(|(scheme, _)| !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())) {
         None => Ok((Arc::new(local::Local), local::resolve(given)?)),
-        Some(scheme) => bail!("`{scheme}://` is no kind of store that this release knows"),
+        Some((scheme, rest)) => object::resolve(scheme, rest),
     }
 }
