@@ -32,6 +32,8 @@ pub struct Knobs {
     pub requests: AtomicUsize,
     pub bytes_sent: AtomicUsize,
     pub open_uploads: AtomicUsize,
+    /// `InMemory` takes parts only in their order.
+    parts: Mutex<BTreeMap<(MultipartId, usize), PutPayload>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -141,12 +143,19 @@ impl MultipartStore for Flaky {
         Ok(id)
     }
 
-    async fn put_part(&self, key: &Key, id: &MultipartId, number: usize, part: PutPayload) -> Result<PartId> {
-        self.reach()?.put_part(key, id, number, part).await
+    async fn put_part(&self, _: &Key, id: &MultipartId, number: usize, part: PutPayload) -> Result<PartId> {
+        self.reach()?;
+        locked(&self.knobs.parts).insert((id.clone(), number), part);
+        Ok(PartId { content_id: number.to_string() })
     }
 
     async fn complete_multipart(&self, key: &Key, id: &MultipartId, parts: Vec<PartId>) -> Result<PutResult> {
-        let written = self.reach()?.complete_multipart(key, id, parts).await?;
+        let memory = self.reach()?;
+        for (number, part) in parts.iter().enumerate() {
+            let content = locked(&self.knobs.parts)[&(id.clone(), part.content_id.parse().unwrap())].clone();
+            memory.put_part(key, id, number, content).await?;
+        }
+        let written = memory.complete_multipart(key, id, parts).await?;
         self.knobs.open_uploads.fetch_sub(1, SeqCst);
         Ok(written)
     }
