@@ -17,6 +17,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
@@ -41,6 +42,15 @@ def first_answer(binary: Path, lake: Path, request: str) -> float:
             server.terminate()
 
 
+def first_trace(binary: Path, lake: Path) -> dict[str, str]:
+    def view(*arguments: str) -> Any:
+        return json.loads(run([binary, "view", lake, *arguments]).output)
+
+    name = view("runs")["runs"][0]
+    worker = view("workers", f"run={name}", "view=Kernel")[0]
+    return {"run": name, "worker": worker, "span": view("spans", f"run={name}", f"worker={worker}")[0]}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("trace", type=Path, help="a trace with kernels, or a folder that holds one")
@@ -54,8 +64,7 @@ def main() -> None:
         for _ in range(options.rounds):
             shutil.rmtree(lake, ignore_errors=True)
             converting.append(run([options.binary, "convert", options.trace, "-o", lake]).wall)
-        listed = run([options.binary, "query", lake, "SELECT run, worker, span FROM traces", "--format", "json"])
-        address = json.loads(listed.output)[0]
+        address = first_trace(options.binary, lake)
         if options.beside:
             run([options.binary, "convert", options.beside, "-o", lake, "--run-prefix", "beside"], check=False)
 

@@ -8,6 +8,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::Exit;
+use super::view::JsonOutput;
 use crate::lake::{self, Lake};
 use crate::views::{Cut, Edge, api};
 
@@ -46,7 +47,7 @@ pub fn run(flags: Flags) -> Result<Exit> {
     let cut = Cut::new(flags.step, flags.start, flags.end)?;
     let export = |lake: &Lake, out: &mut dyn Write| api::export(lake, &flags.traces, cut, out);
     match flags.output.as_deref().filter(|path| *path != Path::new("-")) {
-        None => export(&Lake::open(&flags.lake)?, &mut std::io::stdout().lock())?,
+        None => export(&Lake::open(&flags.lake)?, &mut JsonOutput)?,
         Some(path) => lake::retrying(&flags.lake, |lake| {
             write_file(path, |file| compressed(path, file, |out| export(lake, out)))
         })?,

@@ -1,10 +1,9 @@
 //! The plugin's routes over HTTP.
 
 use std::io::{self, Write};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::anyhow;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
@@ -12,6 +11,7 @@ use axum::response::Response;
 use axum::routing::get;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::reply::{Failure, JSON, Pairs, with_type};
@@ -41,12 +41,16 @@ async fn answer(
     Ok(with_type(JSON, json.await?))
 }
 
+/// How long a client may take no bytes before its export gives way to others.
+const PATIENCE: Duration = Duration::from_secs(120);
+
 /// Hands what is written to a response's body, and waits while the client is slow.
-struct Pipe(mpsc::Sender<Result<Bytes, Failure>>);
+struct Pipe(mpsc::Sender<Bytes>);
 
 impl Write for Pipe {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.blocking_send(Ok(Bytes::copy_from_slice(bytes))).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        let sent = Handle::current().block_on(self.0.send_timeout(Bytes::copy_from_slice(bytes), PATIENCE));
+        sent.map_err(|_| io::Error::new(io::ErrorKind::BrokenPipe, "a client stopped reading its export"))?;
         Ok(bytes.len())
     }
 
@@ -62,18 +66,19 @@ async fn streamed(
     shared: Arc<Shared>,
     params: Vec<(String, String)>,
 ) -> Result<Response, Failure> {
+    let turn = shared.stream_turn().await;
     let (sender, mut receiver) = mpsc::channel(4);
-    tokio::task::spawn_blocking(move || {
-        let mut pipe = Pipe(sender);
-        let written = catch_unwind(AssertUnwindSafe(|| route.answer(&shared.lake()?, &params, &mut pipe)));
-        if let Err(error) = written.unwrap_or_else(|_| Err(anyhow!("building the answer panicked")))
-            && !pipe.0.is_closed()
-        {
-            let _ = pipe.0.blocking_send(Err(shared.failure(&error)));
+    let work = tokio::task::spawn_blocking({
+        let shared = shared.clone();
+        move || {
+            let _turn = turn;
+            route.answer(&shared.lake()?, &params, &mut Pipe(sender))
         }
     });
-    let first = receiver.recv().await.transpose()?;
-    let rest = stream::poll_fn(move |context| receiver.poll_recv(context));
-    let chunks = stream::iter(first.map(Ok)).chain(rest).map_err(|Failure(_, message)| io::Error::other(message));
-    Ok(with_type(JSON, Body::from_stream(chunks.fuse())))
+    let outcome =
+        async move { work.await.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| shared.failure(&error)) };
+    let Some(first) = receiver.recv().await else { return outcome.await.map(|()| with_type(JSON, "")) };
+    let chunks = stream::iter([first]).chain(stream::poll_fn(move |context| receiver.poll_recv(context))).map(Ok);
+    let end = stream::once(outcome).map_ok(|()| Bytes::new()).map_err(|Failure(_, message)| io::Error::other(message));
+    Ok(with_type(JSON, Body::from_stream(chunks.chain(end).fuse())))
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use lru::LruCache;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Options;
 use super::reply::Failure;
@@ -57,6 +57,8 @@ pub struct Shared {
     cache_bytes: usize,
     /// Bounds the answers that are being built at once, and with them the memory.
     turns: Arc<Semaphore>,
+    /// The same for exports, which last as long as their clients take and so must not hold up the rest.
+    stream_turns: Arc<Semaphore>,
     pub log: fn(&str),
 }
 
@@ -68,8 +70,16 @@ impl Shared {
     pub fn open(options: &Options) -> Result<Self> {
         let Options { cache_bytes, log, .. } = *options;
         let snapshot = Snapshot { lake: Lake::open(&options.lake)?, cache: Cache::new(cache_bytes).into() };
-        let turns = Arc::new(Semaphore::new(2 * std::thread::available_parallelism().map_or(2, usize::from)));
-        Ok(Shared { location: options.lake.clone(), current: Mutex::new(snapshot.into()), cache_bytes, turns, log })
+        let cores = std::thread::available_parallelism().map_or(2, usize::from);
+        let [turns, stream_turns] = [2 * cores, 4 * cores].map(|count| Arc::new(Semaphore::new(count)));
+        Ok(Shared {
+            location: options.lake.clone(),
+            current: Mutex::new(snapshot.into()),
+            cache_bytes,
+            turns,
+            stream_turns,
+            log,
+        })
     }
 
     fn snapshot(&self) -> Result<Arc<Snapshot>> {
@@ -86,6 +96,10 @@ impl Shared {
     /// The lake as last published. It blocks.
     pub fn lake(&self) -> Result<Lake> {
         Ok(self.snapshot()?.lake.clone())
+    }
+
+    pub async fn stream_turn(&self) -> Option<OwnedSemaphorePermit> {
+        self.stream_turns.clone().acquire_owned().await.ok()
     }
 
     /// The answer for `key`: from the cache, or else built off the server's threads from the lake as last published.

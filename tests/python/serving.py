@@ -10,6 +10,7 @@ from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
+import duckdb
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -33,8 +34,9 @@ def tracemill(*arguments):
 
 
 def traces(lake):
-    sql = "SELECT trace_id, run, worker, span, capture_id, source, format FROM traces ORDER BY trace_id"
-    return json.loads(tracemill("query", lake, sql, "--format", "json"))
+    sql = f"SELECT trace_id, run, worker, span, capture_id, source FROM '{lake}/traces/*.parquet' ORDER BY trace_id"
+    found = duckdb.sql(sql)
+    return [dict(zip(found.columns, row, strict=True)) for row in found.fetchall()]
 
 
 def address(trace):

@@ -73,13 +73,13 @@ pub const SIZE_UNIT: Param =
 pub const STEP: Param = optional("step", Kind::Integer, "Cuts the trace down to this step.");
 pub const PATH: Param = optional("path", Kind::Text, "The node: `0` is the root, and `0-2` its third child.");
 
-/// The names and values of one request. Of a name that is given twice, the first counts.
+/// The names and values of one request. An empty value is none, and of two values the first counts.
 #[derive(Clone, Copy)]
 pub struct Params<'a>(pub &'a [(String, String)]);
 
 impl<'a> Params<'a> {
     pub fn text(self, param: &Param) -> Option<&'a str> {
-        self.0.iter().find(|(name, _)| name == param.name).map(|(_, value)| value.as_str())
+        self.0.iter().find(|(name, value)| name == param.name && !value.is_empty()).map(|(_, value)| value.as_str())
     }
 
     pub fn require(self, param: &Param) -> Result<&'a str> {
