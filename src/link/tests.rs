@@ -42,7 +42,11 @@ fn of_equal_spans_the_first_in_the_file_is_the_parent() {
 
 #[test]
 fn threads_nest_apart_however_their_ids_are_spelled() {
-    let tables = convert(&[op("outer", 0..9), op("same", 1..2).with("tid", "1"), op("other", 3..4).with("tid", 2)]);
+    let tables = convert(&[
+        op("outer", 0..9),
+        op("same", 1..2).with("tid", "1").with("pid", 1.0),
+        op("other", 3..4).with("tid", 2),
+    ]);
     assert_eq!((parent_of(&tables, "same"), parent_of(&tables, "other")), (Some("outer".into()), None));
 }
 

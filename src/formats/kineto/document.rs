@@ -27,6 +27,9 @@ const BROKEN_TEXT: ProblemKind = ProblemKind::repair(
 
 /// Ids are 32 bits wide.
 const EVENT_LIMIT: u64 = 4_000_000_000;
+/// Launch flows take no memory, so the budget would never end an input of nothing else. A real trace has one or two
+/// for each other event.
+const SPARE_FLOW_LIMIT: u64 = 20_000_000;
 /// Buffers and the encoders of a row group, beside what grows with the events.
 const FIXED_BYTES: usize = 8 << 20;
 
@@ -94,6 +97,10 @@ impl Document<'_> {
         }
         if self.rows.trace.event_count > EVENT_LIMIT {
             return Err(ReadError::Invalid(format!("it has more events than the limit of {EVENT_LIMIT}")));
+        }
+        if self.rows.dropped_flows > SPARE_FLOW_LIMIT + 4 * (self.rows.trace.event_count - self.rows.dropped_flows) {
+            let cause = format!("it has more flow events that link nothing than the limit of {SPARE_FLOW_LIMIT}");
+            return Err(ReadError::Invalid(cause));
         }
         // Linking and the analyses need about half as much again as the events.
         let events = self.rows.heap_bytes();

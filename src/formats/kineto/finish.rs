@@ -29,7 +29,7 @@ const MERGED_RANKS: ProblemKind = ProblemKind::warning(
 );
 
 pub fn finish(rows: Rows, header: RawHeader) -> Result<Trace, ReadError> {
-    let Rows { mut trace, halves, negative_durations, missing_durations } = rows;
+    let Rows { mut trace, halves, negative_durations, missing_durations, .. } = rows;
     trace.header = header.parse();
     trace.problems.count(&NEGATIVE_DURATION, negative_durations);
     trace.problems.count(&MISSING_TIME, missing_durations);

@@ -212,7 +212,9 @@ impl<'a> Draft<'a> {
                 "tid" => &mut head.tid,
                 _ => continue,
             };
-            *field = text::plain(value.json);
+            // A tool that holds ids as floats writes thread 41 as `41.0`.
+            let whole = value.json.strip_suffix(".0").filter(|_| matches!(key, "pid" | "tid"));
+            *field = text::plain(whole.unwrap_or(value.json));
         }
         head
     }

@@ -98,6 +98,7 @@ pub struct Rows {
     pub halves: Vec<Half>,
     pub negative_durations: usize,
     pub missing_durations: usize,
+    pub dropped_flows: u64,
 }
 
 impl Rows {
@@ -126,7 +127,7 @@ impl Rows {
         let small = |slot: Slot| OptSmall::from(numbers[slot].get());
         let time = numbers[Slot::Start].get().unwrap_or(NO_TIME);
         let row = match mould.target {
-            Target::Nowhere => return,
+            Target::Nowhere => return self.dropped_flows += 1,
             Target::Op(site) => {
                 let span = self.span(mould, numbers);
                 let (sequence_number, event_index) = (small(Slot::SequenceNumber), small(Slot::EventIndex));
