@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::tally::classify;
-use crate::trace::{Call, CallSiteId, Id, IdVec, Nanos, Op, OpId, OpKind, OpSiteId, Span, Sym, ThreadId, Trace};
+use crate::trace::{Call, CallSiteId, Id, IdVec, Nanos, Op, OpKind, OpSiteId, Span, Sym, ThreadId, Trace};
 
 /// What a runtime call does, by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -142,6 +142,15 @@ impl<'a> Walker<'a> {
     }
 }
 
+/// `partition_point` for a point that is likely near the front: a search from the middle would miss the cache.
+fn gallop<T>(items: &[T], is_before: impl Fn(&T) -> bool) -> usize {
+    let mut bound = 32;
+    while items.get(bound).is_some_and(&is_before) {
+        bound *= 4;
+    }
+    items[..bound.min(items.len())].partition_point(is_before)
+}
+
 impl<'a> Cursor<'a> {
     /// Passes over most of what began before `time`, and leaves the last few to [`Self::settle`].
     fn skip_to(&mut self, host: &Host<'a>, time: Nanos) {
@@ -149,10 +158,10 @@ impl<'a> Cursor<'a> {
         const MOST_ANCESTORS: usize = 256;
         self.now = time;
         if self.calls.get(NEAR).is_some_and(|call| call.span.start <= time) {
-            self.calls = &self.calls[self.calls.partition_point(|call| call.span.start <= time) - NEAR..];
+            self.calls = &self.calls[gallop(self.calls, |call| call.span.start <= time) - NEAR..];
         }
         if self.ops.get(NEAR).is_some_and(|op| op.span.start <= time) {
-            let (begun, rest) = self.ops.split_at(self.ops.partition_point(|op| op.span.start <= time));
+            let (begun, rest) = self.ops.split_at(gallop(self.ops, |op| op.span.start <= time));
             self.ops = rest;
             self.open.op = begun.iter().rfind(|op| host.sites[op.site].nests).or(self.open.op);
             let ancestors = std::iter::successors(self.open.op, |op| Some(&host.trace.ops[op.parent?]));
@@ -185,7 +194,7 @@ impl<'a> Cursor<'a> {
                 next = next.min(op.span.end);
                 break;
             }
-            open.op = op.parent.map(|parent: OpId| &host.trace.ops[parent]);
+            open.op = op.parent.map(|parent| &host.trace.ops[parent]);
         }
         while let [call, rest @ ..] = self.calls {
             if call.span.start > now {

@@ -28,8 +28,8 @@ impl ShortNames {
         self.stand_ins[kernel.site]
     }
 
-    /// The short form of a kernel's name.
-    pub fn get(&self, name: Sym) -> Text {
-        self.short.get(&name).cloned().unwrap_or_default()
+    /// The short form of a kernel's name. Any other name stays as it is.
+    pub fn get(&self, trace: &Trace, name: Sym) -> Text {
+        self.short.get(&name).cloned().unwrap_or_else(|| trace.text(name))
     }
 }

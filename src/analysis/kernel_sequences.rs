@@ -25,6 +25,8 @@ table! {
         occurrences: i64,
         /// The summed durations of its kernels.
         total_ns: i64,
+        /// The part of `total_ns` on Tensor Cores.
+        tensor_core_ns: i64,
         /// The summed durations of the op on the host.
         host_ns: i64,
         /// The part of `total_ns` that complete steps launched, over the number of those steps.
@@ -52,6 +54,7 @@ struct Pattern {
     example: Run,
     occurrences: i64,
     time: Nanos,
+    tensor_core: Nanos,
     host: Nanos,
     in_steps: Nanos,
 }
@@ -104,25 +107,28 @@ pub fn rows(trace: &Trace, short_names: &ShortNames) -> Vec<KernelSequenceRow> {
         let next = numbers.len();
         let name =
             *by_name.entry(Some(trace.op_name(run.op)), || *numbers.entry(shared_name(trace, op)).or_insert(next));
-        let first = Pattern { example: run, occurrences: 0, time: 0, host: 0, in_steps: 0 };
+        let first = Pattern { example: run, occurrences: 0, time: 0, tensor_core: 0, host: 0, in_steps: 0 };
         let pattern = patterns.entry((name, run.hash)).or_insert(first);
         pattern.occurrences += 1;
-        pattern.time += run.time;
+        // An op can hold another of its name, and both count the same kernels.
+        pattern.time = pattern.time.saturating_add(run.time);
+        pattern.tensor_core = pattern.tensor_core.saturating_add(trace.device_time(op).tensor_core.min(run.time));
         pattern.host += op.span.duration();
-        pattern.in_steps += if trace.is_complete(op.step) { run.time } else { 0 };
+        pattern.in_steps = pattern.in_steps.saturating_add(if trace.is_complete(op.step) { run.time } else { 0 });
     }
     let mut patterns: Vec<_> = patterns.into_values().filter(|pattern| pattern.occurrences > 1).collect();
     patterns.sort_unstable_by_key(|pattern| (Reverse(pattern.time), pattern.example.op));
     let steps = trace.complete_steps().count() as i64;
     let rows = patterns.into_iter().take(MOST_ROWS).map(|pattern| {
         let names: Vec<Text> =
-            kernels_of(trace, pattern.example).map(|k| short_names.get(trace.kernel_name(k))).collect();
+            kernels_of(trace, pattern.example).map(|k| short_names.get(trace, trace.kernel_name(k))).collect();
         KernelSequenceRow {
             op_name: shared_name(trace, &trace.ops[pattern.example.op]).into(),
             kernels: serde_json::to_string(&names).unwrap_or_default().into(),
             length: pattern.example.length.into(),
             occurrences: pattern.occurrences,
             total_ns: pattern.time,
+            tensor_core_ns: pattern.tensor_core,
             host_ns: pattern.host,
             per_step_ns: mean(pattern.in_steps, steps),
         }

@@ -5,17 +5,19 @@
 //! work that it waited for. Each instant of the step lies on exactly one piece.
 
 mod autograd;
+mod gloo;
 mod walk;
 
 use std::cmp::Reverse;
 
+use self::gloo::GlooOps;
 use self::walk::{Links, Piece};
-use super::host::{Activity, Host};
+use super::host::{Activity, Host, Walker};
 use super::kernel_names::ShortNames;
 use super::streams::Streams;
 use super::tally::Tally;
 use crate::schema::{Text, table};
-use crate::trace::{Id, Kernel, KernelKind, Nanos, OpKind, Span, Sym};
+use crate::trace::{Id, Kernel, KernelKind, Nanos, OpKind, Span, Sym, ThreadId};
 
 table! {
     /// One row per step, resource and name on the chain of work that decides the step's length. A step's rows add up
@@ -83,7 +85,7 @@ fn names_per_step(steps: usize) -> usize {
 
 pub fn rows(host: &Host, streams: &Streams, short_names: &ShortNames) -> Vec<CriticalPathRow> {
     let trace = host.trace;
-    let links = Links::new(host, streams);
+    let (links, gloo) = (Links::new(host, streams), GlooOps::new(trace));
     let mut walker = host.walker();
     let mut walked_until = vec![Nanos::MIN; trace.threads.len()];
     let (mut times, mut texts) = (Tally::<[Nanos; RESOURCES.len()]>::new(trace), Tally::<Text>::new(trace));
@@ -106,7 +108,7 @@ pub fn rows(host: &Host, streams: &Streams, short_names: &ShortNames) -> Vec<Cri
             *until = span.end.max(*until);
             add((Resource::Unknown, None), fresh.start - span.start);
             if fresh.duration() > 0 {
-                walker.walk(thread, fresh, |activity, time| add(Resource::of_host(host, activity), time));
+                walk_host(host, &mut walker, &gloo, (thread, fresh), &mut add);
             }
         }
         let parts = largest_parts(&mut times, names_per_step(trace.steps.len()));
@@ -114,14 +116,33 @@ pub fn rows(host: &Host, streams: &Streams, short_names: &ShortNames) -> Vec<Cri
             step: step.number,
             complete: step.complete,
             resource: resources[resource].clone(),
-            name: name.map(|name| match resource <= Resource::Launch as usize {
-                true => short_names.get(name),
-                false => texts.entry(Some(name), || trace.text(name)).clone(),
-            }),
+            name: name.map(|name| texts.entry(Some(name), || short_names.get(trace, name)).clone()),
             duration_ns,
         }));
     }
     rows
+}
+
+#[inline]
+fn walk_host(
+    host: &Host,
+    walker: &mut Walker,
+    gloo: &GlooOps,
+    (thread, span): (ThreadId, Span),
+    add: &mut impl FnMut((Resource, Option<Sym>), Nanos),
+) {
+    let mut now = span.start;
+    walker.walk(thread, span, |activity, time| {
+        let is_quiet = activity.call.is_none()
+            && activity.op.is_none_or(|op| op.kind != OpKind::Operator)
+            && activity.phase.is_none();
+        let awaited = if is_quiet { gloo.awaited_in(Span::at(now, time)) } else { None };
+        if let Some((wait, name)) = awaited {
+            add((Resource::Communication, Some(name)), wait);
+        }
+        add(Resource::of_host(host, activity), time - awaited.map_or(0, |(wait, _)| wait));
+        now += time;
+    });
 }
 
 /// Empties the tally into resources, names and times, longest first. Beyond `most` names, a resource's rest is summed.

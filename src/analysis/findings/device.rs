@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{Evidence, FindingRow, MeanStep, percent, quoted, size, sum, time};
+use crate::analysis::kernel_sequences::KernelSequenceRow;
 use crate::analysis::op_stats::OpShapeStatRow;
 use crate::trace::{Nanos, mean};
 
@@ -57,14 +58,15 @@ fn tensor_cores(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
     }
     let eligible = || evidence.ops.iter().filter(|op| op.tensor_core_eligible && op.self_device_ns > 0);
     let longest = eligible().next()?;
-    let stake = sum(eligible().filter_map(|op| op.self_device_per_step_ns)).min(step.0);
+    let taken = sum(eligible().filter_map(|op| op.self_device_per_step_ns)).min(step.0);
     let message = format!(
-        "No kernel uses the Tensor Cores, though ops that could take {}, with {} the longest. Use mixed precision \
+        "No kernel uses the Tensor Cores, though eligible ops take {}, with {} the longest. Use mixed precision \
          (`torch.autocast`) or allow TF32, and keep matrix sizes at multiples of 8.",
-        step.part(stake),
+        step.part(taken),
         quoted(&longest.name)
     );
-    Some(FindingRow::warning("tensor_cores", Some(stake), message))
+    // The ops get faster, not free.
+    Some(FindingRow::warning("tensor_cores", Some(taken / 2), message))
 }
 
 fn roofline(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
@@ -77,6 +79,7 @@ fn roofline(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
     let stake = step.exceeded(evidence.spread(sum(slow.iter().map(|(_, (least, taken))| taken - least))), 0.05)?;
     let &(worst, (least, taken)) = slow.first()?;
     let remedy = match worst.bound_by.as_deref() {
+        _ if worst.name.contains("attention") => "Try another attention backend (`torch.nn.attention.sdpa_kernel`).",
         Some("compute") => {
             "Try sizes at multiples of 64, a larger batch, or autotuning (`torch.backends.cudnn.benchmark`)."
         }
@@ -96,12 +99,12 @@ fn roofline(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
 }
 
 fn fusion(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
-    // Longer kernels do real work, which fusing does not remove.
+    // Matmuls and long kernels do real work, which fusing does not remove.
     const LONGEST_SMALL: Nanos = 20_000;
-    let small = evidence
-        .sequences
-        .iter()
-        .filter(|row| row.length >= 3 && row.total_ns / (row.length * row.occurrences) < LONGEST_SMALL);
+    let is_small = |row: &&KernelSequenceRow| {
+        row.total_ns / (row.length * row.occurrences) < LONGEST_SMALL && row.tensor_core_ns <= row.total_ns / 4
+    };
+    let small = evidence.sequences.iter().filter(|row| row.length >= 3).filter(is_small);
     let stakes = small.filter_map(|row| Some((row.per_step_ns? - row.per_step_ns? / row.length, row)));
     let (stake, row) = stakes.max_by_key(|&(stake, _)| stake)?;
     let stake = step.exceeded(stake, 0.02)?;

@@ -55,7 +55,8 @@ const IDLE_RULES: [IdleRule; 5] = [
         least_share: 0.1,
         cites_launches: true,
         meanwhile: "launched work waits to start",
-        remedy: "Launch fewer and larger kernels with `torch.compile`, or replay them with CUDA graphs.",
+        remedy: "If the gaps in `idle_stats` are many and short, fuse kernels or replay them with CUDA graphs. If they \
+                 are few and long, look for another process on the GPU, or for the first replay of a graph.",
     },
 ];
 

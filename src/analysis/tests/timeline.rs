@@ -166,6 +166,16 @@ fn the_path_goes_through_the_backward_thread() {
 }
 
 #[test]
+fn a_thread_that_rests_until_a_gloo_op_ends_waited_for_it() {
+    let gloo = |time| annotation("gloo:all_reduce", time).with("tid", 2);
+    let events = [step(1, 0..100), op("aten::mm", 0..40), gloo(5..15), gloo(30..80), op("aten::add_", 85..100)];
+    assert_eq!(
+        path(&events),
+        ["communication gloo:all_reduce 40", "host_op aten::add_ 15", "host_op aten::mm 40", "python - 5"]
+    );
+}
+
+#[test]
 fn a_step_with_very_many_names_gets_a_row_for_the_rest() {
     let events: Vec<_> = (0..300).map(|index| op(&format!("op{index}"), index..index + 1)).collect();
     let path = path(&events);
