@@ -1,13 +1,18 @@
 //! The command line: one file per subcommand, with its flags and its printing.
 
 mod convert;
+mod diff;
 mod export;
 mod output;
 mod publish;
+mod query;
 mod remove;
 mod schema;
+mod screen;
 mod serve;
 mod settings;
+mod summary;
+mod units;
 mod view;
 
 use std::ffi::OsString;
@@ -31,6 +36,9 @@ const EXAMPLES: &str = "Examples:
 #[derive(Subcommand)]
 enum Command {
     Convert(Box<convert::Flags>),
+    Summary(summary::Flags),
+    Query(query::Flags),
+    Diff(diff::Flags),
     Publish(publish::Flags),
     Remove(remove::Flags),
     View(view::Flags),
@@ -75,6 +83,9 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
 fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Convert(flags) => convert::run(*flags),
+        Command::Summary(flags) => summary::run(flags),
+        Command::Query(flags) => query::run(flags),
+        Command::Diff(flags) => diff::run(flags),
         Command::Publish(flags) => publish::run(flags),
         Command::Remove(flags) => remove::run(flags),
         Command::View(flags) => view::run(flags),

@@ -13,6 +13,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 pub use self::profile::Profile;
+use crate::analysis::steps::StepRow;
 use crate::schema::{Source, Text};
 use crate::trace::share;
 
@@ -27,6 +28,12 @@ pub const PARTS: [(&str, &str); 8] = [
     ("cpu_op", "CPU ops"),
     ("other", "Other"),
 ];
+
+/// A step's time in each of [`PARTS`].
+pub fn parts_of(step: &StepRow) -> [i64; 8] {
+    let StepRow { kernel_ns, memcpy_ns, memset_ns, communication_ns, runtime_ns, dataloader_ns, .. } = *step;
+    [kernel_ns, memcpy_ns, memset_ns, communication_ns, runtime_ns, dataloader_ns, step.cpu_op_ns, step.other_ns]
+}
 
 /// The error where a side has no step to compare. It says why.
 #[derive(Debug, thiserror::Error)]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use super::Side;
+use super::{Side, parts_of};
 use crate::analysis::kernel_stats::KernelStatRow;
 use crate::analysis::op_stats::OpShapeStatRow;
 use crate::analysis::steps::StepRow;
@@ -132,17 +132,7 @@ impl Profile {
     }
 
     fn add_step(&mut self, step: &StepRow) {
-        let parts = [
-            step.kernel_ns,
-            step.memcpy_ns,
-            step.memset_ns,
-            step.communication_ns,
-            step.runtime_ns,
-            step.dataloader_ns,
-            step.cpu_op_ns,
-            step.other_ns,
-        ];
-        self.parts.iter_mut().zip(parts).for_each(|(sum, part)| *sum += i128::from(part));
+        self.parts.iter_mut().zip(parts_of(step)).for_each(|(sum, part)| *sum += i128::from(part));
         self.step_durations.push(step.duration_ns);
     }
 

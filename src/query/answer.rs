@@ -72,6 +72,8 @@ pub struct Answer {
     pub columns: Vec<AnswerColumn>,
     /// For an answer without rows, a sentence on why.
     pub why_empty: Option<String>,
+    /// For an answer with rows, a sentence on what it could not see.
+    pub caveat: Option<String>,
 }
 
 struct RowObject<'a>(&'a Answer, usize);
@@ -188,7 +190,7 @@ mod tests {
             AnswerColumn { name: "name".into(), ty: Type::Text, cells: names },
             AnswerColumn { name: "time_ns".into(), ty: Type::Int, cells: times },
         ];
-        Answer { columns, why_empty: None }
+        Answer { columns, why_empty: None, caveat: None }
     }
 
     #[test]

@@ -18,7 +18,7 @@ pub struct Query {
     pub params: Vec<Param>,
     pub sql: String,
     #[serde(skip)]
-    pub(super) is_shipped: bool,
+    pub is_shipped: bool,
     #[serde(skip)]
     pub(super) reasons: Vec<Reason>,
 }

@@ -1,8 +1,7 @@
 //! Runs SQL in polars. No other file names a polars type.
 
-use std::cell::Cell as Flag;
+use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
@@ -18,9 +17,10 @@ use super::{Param, Value, WrongCall};
 use crate::schema::{Table, Text, Type};
 
 /// The Parquet files of one table.
-pub enum Files {
-    Paths(Vec<PathBuf>),
-    Contents(Vec<bytes::Bytes>),
+pub(super) enum Files {
+    /// Absolute, and taken as they are: never as patterns.
+    Paths(Vec<String>),
+    Contents(Vec<Vec<u8>>),
 }
 
 /// The tables that one statement can see.
@@ -55,14 +55,8 @@ impl Engine {
         let schema: Schema =
             table.columns().map(|column| Field::new(column.name.into(), data_type(column.ty))).collect();
         let sources = match files {
-            Files::Paths(paths) => {
-                // An absolute path is never taken for a URL or for `~`.
-                let absolute = |path| Ok(PlRefPath::try_from_pathbuf(std::path::absolute(path)?)?);
-                ScanSources::Paths(paths.iter().map(absolute).collect::<Result<Vec<_>>>()?.into())
-            }
-            Files::Contents(files) => {
-                ScanSources::Buffers(files.into_iter().map(|file| Vec::from(file).into()).collect())
-            }
+            Files::Paths(paths) => ScanSources::Paths(paths.iter().map(|path| PlRefPath::new(&**path)).collect()),
+            Files::Contents(files) => ScanSources::Buffers(files.into_iter().map(Into::into).collect()),
         };
         let mut frame = match sources.is_empty() {
             true => DataFrame::empty_with_schema(&schema).lazy(),
@@ -165,7 +159,7 @@ fn blame(error: PolarsError) -> anyhow::Error {
 /// Turns a panic into an error. polars can panic on a file that is replaced while it is read, and on odd SQL.
 pub(super) fn without_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     static QUIET: std::sync::Once = std::sync::Once::new();
-    thread_local!(static CATCHING: Flag<bool> = const { Flag::new(false) });
+    thread_local!(static CATCHING: Cell<bool> = const { Cell::new(false) });
     QUIET.call_once(|| {
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {

@@ -6,38 +6,38 @@ mod answer;
 mod definition;
 mod engine;
 mod params;
+mod selection;
+mod session;
 mod shipped;
 
 use anyhow::Result;
 
 pub use self::answer::{Answer, AnswerColumn, Value};
 pub use self::definition::Query;
-use self::engine::{Engine, Files};
 pub use self::params::{Param, params_sql};
+pub use self::selection::{Selection, run_or_trace};
+use self::session::Session;
 pub use self::shipped::{named, shipped};
-use crate::schema::{Table, Text};
-use crate::tables::catalogue;
+use crate::lake::{Lake, TraceEntry};
 
 /// The error where the caller is at fault: an unknown query, parameter, run or trace, a bad value, or bad SQL.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct WrongCall(pub String);
 
-/// The traces that a query sees: those of any of the runs, and those of any of the ids. With neither, all.
-#[derive(Clone, Debug, Default)]
-pub struct Selection {
-    pub runs: Vec<String>,
-    pub traces: Vec<String>,
+/// Answers a query. `params` are names and values as a user typed them.
+///
+/// A publish can make it fail, so call it inside `lake::retrying`.
+pub fn run(lake: &Lake, query: &Query, params: &[(String, String)], selection: &Selection) -> Result<Answer> {
+    run_on(lake, query, params, selection.entries(lake)?.as_deref())
 }
 
-/// Answers a query. `params` are names and values as a user typed them.
-pub fn run<Lake>(_lake: &Lake, query: &Query, params: &[(String, String)], _selection: &Selection) -> Result<Answer> {
-    let params = params::bind(query, params)?;
-    engine::without_panics(|| {
-        let mut engine = Engine::new(&params)?;
-        for table in engine::tables_in(&query.sql)?.iter().filter_map(|name| catalogue::named(name)) {
-            engine.add(table.name, table, Files::Paths(Vec::new()), None)?;
-        }
-        Ok(Answer { columns: engine.run(&query.sql)?, why_empty: None })
-    })
+/// Like [`run`], on traces that the caller has chosen. `None` is all.
+pub fn run_on(
+    lake: &Lake,
+    query: &Query,
+    params: &[(String, String)],
+    traces: Option<&[TraceEntry]>,
+) -> Result<Answer> {
+    Session::new(lake, query, &params::bind(query, params)?, traces)?.answer()
 }

@@ -2,8 +2,12 @@
 
 #![allow(dead_code)]
 
+mod diff;
 mod frameworks;
+mod query;
+mod regressions;
 mod schema;
 mod serve;
+mod summary;
 mod support;
 mod view;

@@ -1,0 +1,176 @@
+//! `tracemill diff`: why the step time changed.
+
+mod render;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
+
+use self::render::Named;
+use super::settings::SettingsFlags;
+use super::{Exit, output, units};
+use crate::analysis::Settings;
+use crate::compare::{Diff, Profile};
+use crate::lake::{self, Lake};
+use crate::{batch, query};
+
+/// Explain why the step time changed between two sets of traces
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Flags {
+    /// The trace or folder to compare against; with --lake, a run or a trace's id
+    base: PathBuf,
+
+    /// The trace or folder to judge; with --lake, a run or a trace's id
+    new: PathBuf,
+
+    /// Take both sides from this lake
+    #[arg(long, conflicts_with = "step_marker")]
+    lake: Option<PathBuf>,
+
+    /// Exit with code 3 if the step got slower by more than this: a share such as 3%, or a time such as 2ms
+    #[arg(long, value_name = "LIMIT", value_parser = Limit::parse)]
+    fail_over: Option<Limit>,
+
+    /// How to write the result
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+
+    /// The same as --format json
+    #[arg(long, conflicts_with_all = ["format", "markdown"])]
+    json: bool,
+
+    /// The same as --format markdown
+    #[arg(long, conflicts_with = "format")]
+    markdown: bool,
+
+    /// How many ops and kernels each list shows. JSON has them all
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    top: usize,
+
+    #[command(flatten)]
+    settings: SettingsFlags,
+}
+
+const EXAMPLES: &str = "Examples:
+  tracemill diff before.pt.trace.json.gz after.pt.trace.json.gz
+  tracemill diff main/ branch/ --fail-over 3% --format markdown
+  tracemill diff --lake lake nightly/2026-12-24 nightly/2026-12-25";
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    #[value(alias = "md")]
+    Markdown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Limit {
+    Percent(f64),
+    Nanos(i64),
+}
+
+impl Limit {
+    /// A bare number is refused: `3` and `0.03` could each mean either.
+    fn parse(text: &str) -> Result<Limit, &'static str> {
+        const UNITS: [(&str, f64); 5] = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9)];
+        let before =
+            |unit: &str| text.strip_suffix(unit)?.trim().parse().ok().filter(|n: &f64| n.is_finite() && *n >= 0.0);
+        let time =
+            || UNITS.iter().find_map(|&(unit, nanos)| Some(Limit::Nanos((before(unit)? * nanos).round() as i64)));
+        before("%").map(Limit::Percent).or_else(time).ok_or("give a share such as 3%, or a time such as 2ms")
+    }
+
+    fn is_passed_by(self, diff: &Diff) -> bool {
+        match self {
+            Limit::Percent(percent) => diff.change_ns as f64 * 100.0 > diff.base.mean_step_ns as f64 * percent,
+            Limit::Nanos(nanos) => diff.change_ns > nanos,
+        }
+    }
+}
+
+impl std::fmt::Display for Limit {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Limit::Percent(percent) => write!(formatter, "{percent}%"),
+            Limit::Nanos(nanos) => formatter.write_str(&units::time(nanos)),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    diff: &'a Diff,
+    /// Null without `--fail-over`.
+    over_limit: Option<bool>,
+}
+
+pub fn run(flags: Flags) -> Result<Exit> {
+    let (base_name, new_name) = (flags.base.to_string_lossy(), flags.new.to_string_lossy());
+    let mut any_failed = false;
+    let (base, new) = match &flags.lake {
+        Some(lake) => lake::retrying(lake, |lake| Ok((in_lake(lake, &base_name)?, in_lake(lake, &new_name)?)))?,
+        None => {
+            let settings = flags.settings.resolve()?;
+            (in_files(&flags.base, &settings, &mut any_failed)?, in_files(&flags.new, &settings, &mut any_failed)?)
+        }
+    };
+    let diff = Diff::between(&base, &new)?;
+    let over_limit = flags.fail_over.map(|limit| limit.is_passed_by(&diff));
+    let named = Named { base: &base_name, new: &new_name, diff: &diff, top: flags.top };
+    match (flags.format, flags.json, flags.markdown) {
+        (Format::Json, ..) | (_, true, _) => {
+            output::print(serde_json::to_string_pretty(&Report { diff: &diff, over_limit })? + "\n")
+        }
+        (Format::Markdown, ..) | (.., true) => output::print(named.markdown()),
+        (Format::Text, ..) => output::print_styled(&named.text()),
+    }?;
+    if let (Some(limit), Some(true)) = (flags.fail_over, over_limit) {
+        output::message(format_args!("The step got slower by more than {limit}."));
+        return Ok(Exit::Alarm);
+    }
+    Ok(if any_failed { Exit::SomeFailed } else { Exit::Done })
+}
+
+fn in_lake(lake: &Lake, name: &str) -> Result<Profile> {
+    let mut profile = Profile::default();
+    for entry in query::run_or_trace(lake, name)? {
+        profile.add(&lake.trace(&entry.trace_id)?)?;
+    }
+    Ok(profile)
+}
+
+fn in_files(path: &Path, settings: &Settings, any_failed: &mut bool) -> Result<Profile> {
+    ensure!(!lake::is_lake(path), "{} is a lake: compare two of its runs with `--lake`", path.display());
+    let (mut profile, mut traces) = (Profile::default(), 0);
+    let failures = batch::read_traces(&[path], settings, |trace| {
+        traces += 1;
+        profile.add(&trace.tables)
+    })?;
+    for failure in failures {
+        output::error(&failure);
+        profile.leave_out(failure.source.into(), "failed");
+        *any_failed = true;
+    }
+    if traces == 0 {
+        bail!("{} holds no trace that can be read", path.display());
+    }
+    Ok(profile)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_needs_its_unit() {
+        assert_eq!(Limit::parse("2.5%"), Ok(Limit::Percent(2.5)));
+        assert_eq!(Limit::parse("1.5ms"), Ok(Limit::Nanos(1_500_000)));
+        for bad in ["3", "0.03", "-1%", "NaN%", "%", "3 parsecs"] {
+            assert!(Limit::parse(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! One query on one lake: opens the tables that it names, runs it, and finds out why an answer is empty.
+
+use anyhow::{Context, Result, bail};
+use rayon::prelude::*;
+use regex::Regex;
+
+use super::engine::{self, Engine, Files};
+use super::{Answer, AnswerColumn, Param, Query, Value, WrongCall};
+use crate::lake::{Lake, TraceEntry};
+use crate::schema::{Grain, Source, Table, Text};
+use crate::tables::catalogue;
+
+pub(super) struct Session<'a> {
+    lake: &'a Lake,
+    query: &'a Query,
+    params: &'a [Param],
+    selected: Option<&'a [TraceEntry]>,
+    engine: Engine,
+    /// The tables that the engine has, by the names under which it has them.
+    opened: Vec<(String, &'static Table)>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(
+        lake: &'a Lake,
+        query: &'a Query,
+        params: &'a [Param],
+        selected: Option<&'a [TraceEntry]>,
+    ) -> Result<Self> {
+        Ok(Session { lake, query, params, selected, engine: Engine::new(params)?, opened: Vec::new() })
+    }
+
+    pub fn answer(mut self) -> Result<Answer> {
+        let columns = self.run(&self.query.sql)?;
+        let mut answer = Answer { columns, why_empty: None, caveat: self.missing_events()? };
+        if answer.is_empty() {
+            answer.why_empty = Some(answer.caveat.take().map_or_else(|| self.why_empty(), Ok)?);
+        }
+        Ok(answer)
+    }
+
+    fn run(&mut self, sql: &str) -> Result<Vec<AnswerColumn>> {
+        let outcome = engine::without_panics(|| {
+            for name in engine::tables_in(sql)? {
+                self.open(name, sql)?;
+            }
+            self.engine.run(sql)
+        });
+        outcome.map_err(|error| self.explain(error))
+    }
+
+    fn open(&mut self, name: String, sql: &str) -> Result<()> {
+        let Some(table) = catalogue::named(&name.to_ascii_lowercase()) else { return Ok(()) };
+        if self.opened.iter().any(|(opened, _)| *opened == name) {
+            return Ok(());
+        }
+        // polars would silently read the table where SQL means the `WITH` part.
+        if !self.query.is_shipped && Regex::new(&format!(r#"(?i:with|,)\s*"?\b{name}"?\s+(?i:as)\s*\("#))?.is_match(sql)
+        {
+            bail!(WrongCall(format!(
+                "`{name}` is a table of the lake: give that part of the WITH clause another name"
+            )));
+        }
+        let ids = self.selected_ids();
+        let files = self.files(table, ids.as_deref())?;
+        self.engine.add(&name, table, files, ids.as_deref().filter(|_| table.grain == Grain::Summary))?;
+        self.opened.push((name, table));
+        Ok(())
+    }
+
+    fn selected_ids(&self) -> Option<Vec<Text>> {
+        self.selected.map(|entries| entries.iter().map(|entry| entry.trace_id.clone()).collect())
+    }
+
+    /// polars opens local files itself. All others come through the lake's store, with its settings and keys.
+    fn files(&self, table: &'static Table, ids: Option<&[Text]>) -> Result<Files> {
+        let root = self.lake.location();
+        let paths = self.lake.files(table, ids)?.paths;
+        if root.store.origin().is_empty() && root.path.to_str().is_some() {
+            return Ok(Files::Paths(paths));
+        }
+        let prefix = root.to_string();
+        let fetch = |path: &String| {
+            let file = root.join(path.strip_prefix(&prefix).unwrap_or(path).trim_start_matches('/'));
+            file.read()?.with_context(|| format!("{file} went away while the lake was read"))
+        };
+        Ok(Files::Contents(paths.par_iter().map(fetch).collect::<Result<_>>()?))
+    }
+
+    /// Adds what the user needs to mend it: the tables that there are, or the file that is damaged.
+    fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        let message = error.to_string();
+        if error.is::<WrongCall>() && message.starts_with("relation '") {
+            let names: Vec<_> = catalogue::all().map(|table| table.name).collect();
+            return WrongCall(format!("{message}. The tables are: {}", names.join(", "))).into();
+        }
+        if error.is::<WrongCall>() {
+            return error;
+        }
+        let Ok(traces) = self.selected_ids().map_or_else(|| Ok(self.lake.fleet()), |ids| self.lake.select(ids)) else {
+            return error;
+        };
+        let damage = |(_, table): &(String, &'static Table)| traces.scan(table, &["trace_id"], &mut |_| Ok(())).err();
+        self.opened.iter().find_map(damage).unwrap_or(error)
+    }
+
+    fn entries(&self) -> Result<&'a [TraceEntry]> {
+        self.selected.map_or_else(|| self.lake.traces(), Ok)
+    }
+
+    fn missing_events(&self) -> Result<Option<String>> {
+        let Some((_, table)) = self.opened.iter().find(|(_, table)| table.grain == Grain::Event) else {
+            return Ok(None);
+        };
+        let entries = self.entries()?;
+        let lacking = entries.iter().filter(|entry| entry.row.has_event_tables == Some(false)).count();
+        Ok((lacking > 0).then(|| {
+            format!(
+                "`{}` was not kept for {lacking} of {} traces. Convert them again with `--force --tables all`.",
+                table.name,
+                entries.len()
+            )
+        }))
+    }
+
+    fn has_rows(&mut self, sql: &str) -> Result<bool> {
+        Ok(self.run(sql)?.first().is_some_and(|column| !column.cells.is_empty()))
+    }
+
+    fn why_empty(&mut self) -> Result<String> {
+        let read: Vec<_> = self.opened.iter().map(|(_, table)| table.name).collect();
+        if !read.is_empty() && !self.has_rows("SELECT status FROM traces WHERE status <> 'failed' LIMIT 1")? {
+            return Ok("There is no converted trace to look at.".into());
+        }
+        let job = self.params.iter().find(|param| param.name == "job").map(|param| &param.default);
+        if let Some(Value::Text(job)) = job
+            && self.entries()?.iter().all(|entry| *entry.job != **job)
+        {
+            return Ok(format!("No trace belongs to the job `{job}`."));
+        }
+        for reason in &self.query.reasons {
+            match &reason.without {
+                Some(relation) if self.has_rows(&self.query.probe(relation))? => {}
+                _ => return Ok(reason.message.clone()),
+            }
+        }
+        for name in read {
+            if !self.has_rows(&format!("SELECT trace_id FROM {name} LIMIT 1"))? {
+                return Ok(format!("The table `{name}` has no rows{}.", what_fills(name)));
+            }
+        }
+        if self.query.mentions("input_shapes")
+            && !self.has_rows("SELECT name FROM op_shape_stats WHERE input_shapes IS NOT NULL LIMIT 1")?
+        {
+            return Ok("No trace has shapes. Record with `record_shapes=True`.".into());
+        }
+        Ok("No row meets the query's conditions.".into())
+    }
+}
+
+fn what_fills(table: &str) -> &'static str {
+    match table {
+        "memory" | "memory_stats" | "memory_peaks" => ". Record with `profile_memory=True`",
+        "python_calls" | "module_stats" => ". Record with `with_stack=True`",
+        "labels" => ". Convert with `--label` or `--path-labels`",
+        "kernels" | "kernel_stats" | "kernel_op_stats" | "runtimes" | "devices" | "device_steps" | "idle_stats"
+        | "launch_stats" => ". Record with `ProfilerActivity.CUDA`",
+        _ => "",
+    }
+}

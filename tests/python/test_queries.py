@@ -1,0 +1,112 @@
+"""Each shipped query gives the same rows in `tracemill query` and in DuckDB."""
+
+import datetime
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+PROJECT = Path(__file__).parents[2]
+QUERIES = sorted(path.stem for path in (PROJECT / "queries").glob("*.sql"))
+
+
+def tracemill(*arguments):
+    return subprocess.run([os.environ["TRACEMILL"], *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def event(category, name, start, duration, **args):
+    return {"ph": "X", "cat": category, "name": name, "pid": 1, "tid": 1, "ts": start, "dur": duration, "args": args}
+
+
+def write_what_data_lacks(folder):
+    """Four hosts, one of them slow; a matmul without Tensor Cores; hardware counters; a file that is cut short."""
+    folder.mkdir()
+    for rank, pace in enumerate([100, 101, 99, 130]):
+        events = [
+            event("user_annotation", "ProfilerStep#0", 0, 500),
+            event("cpu_op", "aten::mm", 10, 50),
+            event("cuda_runtime", "cudaLaunchKernel", 20, 5, correlation=1),
+            event("cuda_runtime", "cudaLaunchKernel", 30, 5, correlation=2),
+            event("kernel", "volta_sgemm_128x64_nn", 40, pace, correlation=1, device=0, stream=7),
+            event("kernel", "splitKreduce_kernel", 200, pace, correlation=2, device=0, stream=7),
+            event("cuda_profiler_range", "volta_sgemm_128x64_nn", 40, pace, **{"dram__bytes_read.sum": 4096 + rank}),
+        ]
+        trace = {"host_name": f"node{rank}", "distributedInfo": {"rank": rank, "world_size": 4}, "traceEvents": events}
+        (folder / f"node{rank}_1.pt.trace.json").write_text(json.dumps(trace))
+    (folder.parent / "cut").mkdir()
+    (folder.parent / "cut" / "rank0.pt.trace.json").write_text(json.dumps(trace)[:-60])
+
+
+@pytest.fixture(scope="module")
+def sample_lake(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sample")
+    shutil.copytree(PROJECT / "data", folder / "traces")
+    write_what_data_lacks(folder / "traces" / "hosts")
+    tracemill("convert", folder / "traces", "-o", folder / "lake", "--views", "none")
+    return folder / "lake"
+
+
+@pytest.fixture(scope="module")
+def public_lake(tmp_path_factory):
+    if "TRACEMILL_SHARED" not in os.environ:
+        pytest.skip("needs TRACEMILL_SHARED")
+    lake = tmp_path_factory.mktemp("public") / "lake"
+    traces = Path(os.environ["TRACEMILL_SHARED"]) / "traces" / "kineto"
+    tracemill("convert", traces, "-o", lake, "--tables", "summary", "--views", "none")
+    return lake
+
+
+def rows_in_both(lake, name, output, params):
+    flags = [f"--param={key}={value}" for key, value in params.items()]
+    tracemill("query", lake, name, "-o", output, *flags)
+    ours = pq.read_table(output)
+
+    db = duckdb.connect()
+    db.execute("SET VARIABLE lake = ?", [str(lake)])
+    db.execute((lake / "lake.sql").read_text())
+    for key, value in params.items():
+        db.execute(f"UPDATE params SET {key} = ?", [value])
+    theirs = db.sql((PROJECT / "queries" / f"{name}.sql").read_text()).to_arrow_table()
+
+    assert ours.column_names == theirs.column_names
+    assert ours.num_rows == theirs.num_rows
+    for column in ours.column_names:
+        assert ours[column].type.id == theirs[column].type.id, column
+        expected = theirs[column].cast(ours[column].type).to_pylist()
+        if ours[column].type == "double":
+            expected = pytest.approx(expected, rel=1e-9)
+        assert ours[column].to_pylist() == expected, column
+    return ours.num_rows
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_same_rows_on_the_samples(sample_lake, name, tmp_path):
+    assert rows_in_both(sample_lake, name, tmp_path / "answer.parquet", {}) > 0
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_same_rows_on_public_traces(public_lake, name, tmp_path):
+    text = (PROJECT / "queries" / f"{name}.sql").read_text()
+    everything = {key: 10**6 for key in ("top", "per_job") if f"-- param {key} " in text}
+    rows_in_both(public_lake, name, tmp_path / "answer.parquet", everything)
+
+
+def test_parameters_mean_the_same_in_both(sample_lake, tmp_path):
+    since = datetime.datetime(2026, 12, 23, tzinfo=datetime.timezone.utc).isoformat()
+    output = tmp_path / "answer.parquet"
+    assert rows_in_both(sample_lake, "step_history", output, {"job": "nightly", "since": since}) == 3
+    assert rows_in_both(sample_lake, "regressions", output, {"min_change": 5.0}) == 0
+    assert rows_in_both(sample_lake, "top_ops", output, {"top": 2}) == 2
+
+
+def test_pandas_reads_an_answer_with_nullable_types(sample_lake, tmp_path):
+    sql = "SELECT rank, rank > 0 AS follows, started_at FROM traces"
+    tracemill("query", sample_lake, sql, "-o", tmp_path / "answer.parquet")
+    frame = pd.read_parquet(tmp_path / "answer.parquet")
+    assert [str(dtype) for dtype in frame.dtypes] == ["Int64", "boolean", "datetime64[us, UTC]"]
