@@ -2,6 +2,7 @@
 
 #![allow(dead_code)]
 
+mod analyses;
 mod diff;
 mod frameworks;
 mod query;

@@ -1,0 +1,33 @@
+//! The analyses, from the command line to the lake.
+
+use std::fs;
+
+use crate::support::{convert, project, rows, stderr};
+
+#[test]
+fn the_recorded_job_with_a_sleeping_rank_names_it() {
+    let lake = tempfile::tempdir().unwrap();
+    convert(&project("data/ddp-gloo"), lake.path()).assert().success();
+    let stragglers = rows(lake.path(), "rank_stats").into_iter().filter(|row| row["is_straggler"] == true);
+    assert_eq!(stragglers.map(|row| row["rank"].clone()).collect::<Vec<_>>(), [1]);
+    assert!(rows(lake.path(), "findings").iter().any(|row| row["rule"] == "straggler" && row["rank"] == 1));
+    assert!(rows(lake.path(), "critical_path").iter().any(|row| row["name"] == "gloo:all_reduce" && row["rank"] == 0));
+}
+
+#[test]
+fn a_file_of_device_peaks_moves_the_roofline() {
+    let scratch = tempfile::tempdir().unwrap();
+    let [traces, peaks] = ["traces", "peaks.txt"].map(|name| scratch.path().join(name));
+    tracegen::Spec::tiny().write_capture(&traces).unwrap();
+    let run = |lake: &str, line: &str| {
+        fs::write(&peaks, line).unwrap();
+        convert(&traces, &scratch.path().join(lake)).arg("--device-peaks").arg(&peaks).assert()
+    };
+    let roofline = |lake: &str, line: &str| -> i64 {
+        run(lake, line).success();
+        rows(&scratch.path().join(lake), "op_shape_stats").iter().filter_map(|row| row["roofline_ns"].as_i64()).sum()
+    };
+    let shipped = roofline("shipped", "");
+    assert!(shipped > 0 && roofline("slower", "335 6.7 6.7 49 98 98 197 197 H100") > 9 * shipped);
+    assert!(stderr(run("refused", "fast H100").code(2)).contains("--device-peaks: line 1"));
+}
