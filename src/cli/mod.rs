@@ -7,6 +7,7 @@ mod output;
 mod publish;
 mod query;
 mod remove;
+mod report;
 mod schema;
 mod screen;
 mod serve;
@@ -43,6 +44,7 @@ enum Command {
     Remove(remove::Flags),
     View(view::Flags),
     Serve(serve::Flags),
+    Report(report::Flags),
     Export(export::Flags),
     Schema(schema::Flags),
     /// Print a completion script for a shell
@@ -90,6 +92,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Remove(flags) => remove::run(flags),
         Command::View(flags) => view::run(flags),
         Command::Serve(flags) => serve::run(flags),
+        Command::Report(flags) => report::run(flags),
         Command::Export(flags) => export::run(flags),
         Command::Schema(flags) => schema::run(flags),
         Command::Completions { shell } => {

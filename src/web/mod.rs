@@ -5,6 +5,7 @@ mod guards;
 mod openapi;
 mod queries;
 mod reply;
+pub mod report;
 mod state;
 
 use std::future::IntoFuture;
@@ -97,6 +98,7 @@ fn data_routes() -> Router<Arc<Shared>> {
 fn app(shared: Arc<Shared>, guards: Guards) -> Router {
     let log = shared.log;
     let routes = Router::new()
+        .merge(report::router(&shared))
         .merge(data_routes())
         .nest(PLUGIN_PREFIX, data_routes())
         .fallback(async |uri: Uri| {

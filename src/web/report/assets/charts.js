@@ -1,0 +1,299 @@
+// Draws the charts that chart.rs describes. Text from a trace reaches ECharts only through functions and text nodes,
+// never as a template or as HTML.
+"use strict";
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  if (tag === "button") made.type = "button";
+  made.append(...children);
+  return made;
+}
+
+const charts = (() => {
+  // The factor between a unit's names, and the names. units.rs has the same.
+  const SCALES = {
+    nanos: [1000, ["ns", "µs", "ms", "s"]],
+    bytes: [1024, ["B", "KiB", "MiB", "GiB", "TiB"]],
+    flops_per_second: [1000, ["FLOP/s", "kFLOP/s", "MFLOP/s", "GFLOP/s", "TFLOP/s", "PFLOP/s"]],
+  };
+  const DAY = 86400e3;
+  const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+  const largest = (values) => values.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
+  const digits = (value, most) => value.toLocaleString("en-US", { maximumSignificantDigits: most }).replace("-", "−");
+
+  // The unit in which a size reads best.
+  function scaleOf(unit, size) {
+    if (unit === "share") return { factor: 0.01, name: "%" };
+    if (unit === "date") return { factor: 1000, name: "UTC" };
+    if (unit === "flops_per_byte") return { factor: 1, name: "FLOP/byte" };
+    const [base, names] = SCALES[unit];
+    const place = Math.min(names.length - 1, Math.max(0, Math.floor(Math.log(size) / Math.log(base) + 1e-9)));
+    return { factor: base ** place, name: names[place] };
+  }
+
+  function show(unit, value) {
+    const { factor, name } = scaleOf(unit, Math.abs(value));
+    if (unit === "date") return `${new Date(value / factor).toISOString().slice(0, 16).replace("T", " ")} UTC`;
+    return digits(value / factor, 3) + (unit === "share" ? "" : " ") + name;
+  }
+
+  function swatch({ tone, stroke }) {
+    const made = element("span", `swatch ${stroke ?? tone}`);
+    made.style.setProperty("--tone", `var(--${tone})`);
+    return made;
+  }
+
+  const tip = (title, lines) =>
+    element("div", "tip", element("b", "", title), ...lines.map(([name, value, series]) =>
+      element("div", "", series ? swatch(series) : "", name, element("b", "", value))));
+
+  function valueAxis([title, unit], size, upright) {
+    const { factor, name } = scaleOf(unit, size);
+    return {
+      factor,
+      type: "value",
+      name: `${title} (${name})`,
+      nameLocation: "middle",
+      nameGap: upright ? 36 : 26,
+      nameTextStyle: { color: colour("soft") },
+      max: unit === "share" ? 100 : undefined,
+      axisLine: { show: false },
+      axisTick: { show: false },
+      axisLabel: { color: colour("soft"), hideOverlap: true, formatter: (value) => digits(value, 6) },
+      splitLine: { lineStyle: { color: colour("grid") } },
+    };
+  }
+
+  // Names of kernels and runs differ at either end, so a long one loses its middle.
+  function shortened(text, most) {
+    const letters = [...text.replace(/\s+/g, " ")];
+    if (letters.length <= most) return letters.join("");
+    const head = Math.ceil(most / 2);
+    return `${letters.slice(0, head).join("")}…${letters.slice(head + 1 - most).join("")}`;
+  }
+
+  function categoryAxis(labels, title, width, upright) {
+    const most = upright ? 16 : Math.max(14, Math.floor((width * 0.42) / 6.6));
+    return {
+      type: "category",
+      data: labels.map((_, place) => String(place)),
+      inverse: !upright,
+      name: title,
+      nameLocation: "middle",
+      nameGap: 26,
+      nameTextStyle: { color: colour("soft") },
+      axisLine: { lineStyle: { color: colour("line") } },
+      axisTick: { show: false },
+      axisLabel: { color: colour("ink"), interval: upright ? "auto" : 0, formatter: (place) => shortened(labels[place], most) },
+    };
+  }
+
+  function ranking({ value, bars }, width) {
+    const axis = valueAxis(value, largest(bars.map((bar) => bar.value)));
+    const isSigned = bars.some((bar) => bar.value < 0) || value[0].startsWith("Change");
+    const text = (bar) => (isSigned && bar.value > 0 ? "+" : "") + show(value[1], bar.value);
+    const names = categoryAxis(bars.map((bar) => bar.label), "", width);
+    return {
+      height: 56 + 25 * bars.length,
+      option: {
+        grid: { right: 64 },
+        xAxis: { ...axis, splitNumber: width < 700 ? 3 : 5 },
+        yAxis: names,
+        tooltip: {
+          trigger: "axis",
+          axisPointer: { type: "shadow" },
+          formatter: ([{ dataIndex }]) => tip(bars[dataIndex].label, [[value[0], text(bars[dataIndex]), bars[dataIndex]]]),
+        },
+        series: [{
+          type: "bar",
+          barMaxWidth: 16,
+          label: { show: true, position: "right", color: colour("soft"), formatter: ({ dataIndex }) => text(bars[dataIndex]) },
+          data: bars.map((bar) => ({
+            value: bar.value / axis.factor,
+            itemStyle: { color: colour(bar.tone), borderRadius: 2 },
+            // A bar that goes left has its figure on the free side of 0.
+            label: bar.value < 0 ? { position: ["100%", "50%"], offset: [5, 0], verticalAlign: "middle" } : undefined,
+          })),
+        }],
+      },
+    };
+  }
+
+  function fill(tone) {
+    if (tone !== "overlap") return { color: colour(tone) };
+    const decal = { color: colour("communication"), dashArrayX: [1, 0], dashArrayY: [4, 4], rotation: Math.PI / 4 };
+    return { color: colour("compute"), decal };
+  }
+
+  function stacks({ value, category, upright, labels, layers }, width) {
+    const totals = labels.map((_, place) => layers.reduce((sum, layer) => sum + layer.values[place], 0));
+    const axis = valueAxis(value, largest(totals), upright);
+    const isNumbered = labels.every(([name]) => /^-?\d/.test(name)) && category !== "Job";
+    const names = labels.map(([name]) => (isNumbered ? `${category} ${name}` : name));
+    const across = upright ? categoryAxis(labels.map(([name]) => name), category, width, true) : categoryAxis(names, "", width);
+    const lines = (place) => {
+      const present = layers.filter((layer) => layer.values[place] > 0);
+      const total = value[1] === "share" || present.length < 2 ? [] : [["Total", show(value[1], totals[place])]];
+      return [...present.map((layer) => [layer.name, show(value[1], layer.values[place]), layer]), ...total];
+    };
+    return {
+      height: upright ? 260 : 56 + Math.max(44, (labels.length > 6 ? 25 : 32) * labels.length),
+      legend: layers,
+      target: ({ dataIndex }) => labels[dataIndex][1],
+      option: {
+        xAxis: upright ? across : axis,
+        yAxis: upright ? axis : across,
+        tooltip: { trigger: "axis", axisPointer: { type: "shadow" }, formatter: ([{ dataIndex }]) => tip(names[dataIndex], lines(dataIndex)) },
+        series: layers.map((layer) => ({
+          type: "bar",
+          stack: "all",
+          barMaxWidth: upright ? 40 : 20,
+          barCategoryGap: "25%",
+          cursor: labels[0][1] ? "pointer" : "default",
+          itemStyle: { ...fill(layer.tone), borderColor: colour("card"), borderWidth: labels.length > 60 ? 0 : 0.5 },
+          data: layer.values.map((time) => time / axis.factor),
+        })),
+      },
+    };
+  }
+
+  function dateAxis(axis, dates) {
+    const span = (Math.max(...dates) - Math.min(...dates)) / 1000;
+    const format = span > 300 * DAY ? "{MMM} {yyyy}" : span > 2 * DAY ? "{MMM} {d}" : span > 600e3 ? "{MMM} {d} {HH}:{mm}" : "{HH}:{mm}:{ss}";
+    const axisLabel = { ...axis.axisLabel, formatter: format };
+    return { ...axis, type: "time", splitNumber: 4, minInterval: span > 2 * DAY ? DAY : 1000, boundaryGap: ["3%", "3%"], axisLabel };
+  }
+
+  function logAxis(axis, unit, values) {
+    const [least, most] = [Math.min(...values), Math.max(...values)].map(Math.log10);
+    const formatter = (value) => (SCALES[unit] ? show(unit, value) : digits(value, 3));
+    const name = SCALES[unit] ? axis.name.replace(/\(.*/, `(${SCALES[unit][1][0]})`) : axis.name;
+    const [min, max] = [10 ** Math.floor(least + 1e-9), 10 ** Math.ceil(most - 1e-9)];
+    return { ...axis, name, factor: 1, type: "log", min, max: Math.max(max, 10 * min), axisLabel: { ...axis.axisLabel, formatter } };
+  }
+
+  function strokeOf({ tone, stroke, points }, longest) {
+    const color = colour(tone);
+    const symbol = { dots: "circle", diamonds: "diamond", triangles: "triangle" }[stroke];
+    if (symbol) {
+      const size = (_, { dataIndex }) => (points[dataIndex].time ? 7 + 21 * Math.sqrt(points[dataIndex].time / longest) : 12);
+      const itemStyle = { color, opacity: points[0].time ? 0.75 : 1, borderColor: colour("card"), borderWidth: 1 };
+      return { type: "scatter", symbol, symbolSize: size, itemStyle, z: 5 };
+    }
+    const isLevel = stroke === "area" || stroke === "level";
+    return {
+      type: "line",
+      step: isLevel && "end",
+      symbol: "circle",
+      symbolSize: 6,
+      showSymbol: Boolean(points[0].to) && points.length <= 120,
+      itemStyle: { color },
+      lineStyle: { color, width: 1.5, type: stroke === "dashed" ? "dashed" : "solid" },
+      areaStyle: stroke === "area" ? { color, opacity: 0.3 } : undefined,
+    };
+  }
+
+  // The point that a series shows at `x`: the last one up to there, or for a mark only one right there.
+  function pointAt({ stroke, points }, x) {
+    const point = points.findLast((each) => each.x <= x + Math.abs(x) * 1e-15);
+    return ["triangles", "diamonds"].includes(stroke) && point && x - point.x > Math.abs(x) * 1e-15 ? undefined : point;
+  }
+
+  function plot({ x, y, logarithmic, series, marks }, width) {
+    const points = series.flatMap((each) => each.points);
+    const [xs, ys] = [points.map((point) => point.x), points.map((point) => point.y)];
+    let [xAxis, yAxis] = [valueAxis(x, largest(xs)), valueAxis(y, largest(ys), true)];
+    if (logarithmic) [xAxis, yAxis] = [logAxis(xAxis, x[1], xs), logAxis(yAxis, y[1], ys)];
+    else {
+      xAxis.splitLine = { show: false };
+      xAxis.axisLine = { lineStyle: { color: colour("line") } };
+      if (x[1] === "date") [xAxis, yAxis] = [dateAxis(xAxis, xs), { ...yAxis, splitNumber: 4, scale: true, boundaryGap: ["25%", "25%"] }];
+      else Object.assign(xAxis, { min: "dataMin", max: "dataMax", axisLabel: { ...xAxis.axisLabel, showMinLabel: Math.min(...xs) === 0, showMaxLabel: false } });
+      if (x[1] === "date" && Math.min(...ys) < 0.25 * (Math.max(...ys) - Math.min(...ys))) yAxis.min = 0;
+    }
+    const pointOf = ({ seriesIndex, dataIndex }) => series[seriesIndex].points[dataIndex];
+    const ofPoint = (hovered) => {
+      const point = pointOf(hovered);
+      const time = point.time ? [["Time", show("nanos", point.time)]] : [];
+      return tip(point.label ?? series[hovered.seriesIndex].name, [[x[0], show(x[1], point.x)], [y[0], show(y[1], point.y)], ...time]);
+    };
+    const ofMoment = (hovered) => {
+      const { x: at, label } = hovered.map(pointOf).find((point) => point.label) ?? pointOf(hovered[0]);
+      const lines = series.flatMap((each) => (pointAt(each, at) ? [[each.name, show(y[1], pointAt(each, at).y), each]] : []));
+      return tip(label ?? show(x[1], at), label ? [[x[0], show(x[1], at)], ...lines] : lines);
+    };
+    const longest = largest(points.map((point) => point.time ?? 0));
+    const drawn = series.map((each) => ({
+      ...strokeOf(each, longest),
+      cursor: each.points[0].to ? "pointer" : "default",
+      data: each.points.map((point) => [point.x / xAxis.factor, point.y / yAxis.factor]),
+    }));
+    const named = Math.ceil((marks.length * 70) / width);
+    drawn[0].markLine = {
+      silent: true,
+      symbol: "none",
+      precision: 9,
+      lineStyle: { color: colour("soft"), type: "dotted", opacity: 0.7 },
+      data: marks.map(([at, name], place) => ({
+        xAxis: at / xAxis.factor,
+        label: { show: place % named === 0, formatter: () => name, color: colour("soft"), fontSize: 11, align: "left", opacity: 1 },
+      })),
+    };
+    return {
+      height: logarithmic ? 380 : x[1] === "date" && width < 700 ? 200 : 250,
+      legend: series.length > 1 ? series : [],
+      target: (clicked) => pointOf(clicked).to,
+      option: {
+        grid: { top: marks.length ? 26 : 12 },
+        xAxis,
+        yAxis,
+        tooltip: logarithmic ? { formatter: ofPoint } : { trigger: "axis", formatter: ofMoment },
+        series: drawn,
+      },
+    };
+  }
+
+  function legendOf(chart, series) {
+    return element("div", "legend", ...series.map((each, place) => {
+      const button = element("button", "", swatch(each), each.name);
+      button.ariaPressed = "true";
+      button.onclick = () => {
+        button.ariaPressed = String(button.ariaPressed === "false");
+        chart.dispatchAction({ type: "legendToggleSelect", name: String(place) });
+      };
+      return button;
+    }));
+  }
+
+  function draw(box, go) {
+    const [[kind, drawing]] = Object.entries(JSON.parse(box.dataset.drawing));
+    const { height, legend = [], target, option } = { ranking, stacks, plot }[kind](drawing, box.clientWidth);
+    box.style.height = `${height}px`;
+    echarts.dispose(box);
+    const chart = echarts.init(box, null, { renderer: "svg" });
+    chart.setOption({
+      ...option,
+      animation: false,
+      useUTC: true,
+      textStyle: { fontFamily: getComputedStyle(box).fontFamily },
+      grid: { left: 2, right: 14, top: 8, bottom: 4, outerBoundsMode: "same", outerBoundsContain: "all", ...option.grid },
+      legend: { show: false },
+      tooltip: { confine: true, backgroundColor: colour("card"), borderColor: colour("line"), textStyle: { color: colour("ink") }, ...option.tooltip },
+      series: option.series.map((each, place) => ({ ...each, name: String(place) })),
+    });
+    chart.on("click", "series", (clicked) => target?.(clicked) && go(target(clicked)));
+    box.parentNode.querySelector(".legend")?.remove();
+    if (legend.length) box.before(legendOf(chart, legend));
+    box.drawnAt = box.clientWidth;
+  }
+
+  const boxes = () => [...document.querySelectorAll(".chart")];
+  return {
+    // `go` follows an address. Without `again`, only the charts whose width changed are drawn.
+    draw(go, again) {
+      boxes().filter((box) => box.clientWidth && (again || box.drawnAt !== box.clientWidth)).forEach((box) => draw(box, go));
+    },
+    dispose: () => boxes().forEach((box) => echarts.dispose(box)),
+  };
+})();

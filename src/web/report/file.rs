@@ -1,0 +1,166 @@
+//! The report as one file: the pages that matter most, until it has its size.
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use base64::Engine;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use foldhash::HashSet;
+use rayon::prelude::*;
+
+use super::address::{Address, List};
+use super::fleet::{Fleet, Job, Night};
+use super::render::{self, File, Packed};
+use super::units::Unit;
+use super::{FleetCache, Site, names};
+use crate::lake::{Lake, TraceEntry};
+use crate::query::{self, Selection};
+
+/// What a page takes in the file beside its address and its data.
+const WRAPPING_BYTES: usize = 64;
+/// Kept free for the sentence on what was left out.
+const NOTICE_BYTES: usize = 1024;
+
+pub struct FileOptions {
+    pub selection: Selection,
+    /// The base and the new side of a diff to open on.
+    pub diff: Option<(String, String)>,
+    pub max_bytes: usize,
+}
+
+pub struct Written {
+    pub html: String,
+    pub pages: usize,
+    /// A sentence on what did not fit.
+    pub left_out: Option<String>,
+}
+
+pub fn write_file(lake: &Lake, options: &FileOptions) -> Result<Written> {
+    let (chosen, cache) = (chosen(lake, options)?, FleetCache::default());
+    let site = Site { lake, chosen: chosen.as_deref(), served: false, fleet: &cache };
+    let fleet = site.fleet()?;
+    let home = match (&options.diff, site.chosen, &fleet.jobs[..]) {
+        (Some((base, new)), ..) => Address::Diff { base: base.as_str().into(), new: new.as_str().into() },
+        (_, Some([only]), _) => Address::Trace(only.trace_id.clone()),
+        (_, Some(all), [job]) if job.newest().members.len() == all.len() => job.newest().address(),
+        _ => Address::Fleet,
+    };
+    let page = site.page(&home)?;
+    let (lake_name, body) = (names::of_lake(lake), render::body(&page, false)?);
+    let file = File { lake: &lake_name, title: &page.title, home: (&home, &body), pages: &[], left_out: None };
+
+    let least = render::file_document(&file)?.len() + NOTICE_BYTES;
+    ensure!(
+        least <= options.max_bytes,
+        "the first page alone takes {:.1} MB: raise --max-mb",
+        least as f64 / 1e6 + 0.05
+    );
+    let wanted = wanted(&site, &fleet, &home)?;
+    let pages = packed(&site, &wanted, options.max_bytes - least)?;
+    let left_out = left_out(&wanted, pages.len());
+    let html = render::file_document(&File { pages: &pages, left_out: left_out.as_deref(), ..file })?;
+    Ok(Written { html, pages: pages.len() + 1, left_out })
+}
+
+/// In order of id.
+fn chosen(lake: &Lake, options: &FileOptions) -> Result<Option<Vec<TraceEntry>>> {
+    let mut chosen = options.selection.entries(lake)?;
+    for side in options.diff.iter().flat_map(|(base, new)| [base, new]) {
+        chosen.get_or_insert_default().extend(query::run_or_trace(lake, side)?);
+    }
+    if let Some(chosen) = &mut chosen {
+        chosen.sort_by(|left, right| left.trace_id.cmp(&right.trace_id));
+        chosen.dedup_by(|left, right| left.trace_id == right.trace_id);
+    }
+    Ok(chosen)
+}
+
+/// Every page but the first, with those that matter most in front: the lists, the newest capture of each job with one
+/// of its ranks, the other ranks, and then the nights before in the same way.
+fn wanted(site: &Site, fleet: &Fleet, home: &Address) -> Result<Vec<Address>> {
+    let traces = site.traces()?;
+    let trace = |&place: &usize| Address::Trace(traces[place].trace_id.clone());
+    let pages = |rows: usize| 1..=rows.div_ceil(site.page_size()).max(1);
+    let mut wanted = vec![Address::Fleet];
+    wanted.extend(List::ALL.map(Address::list));
+    let mut jobs: Vec<&Job> = fleet.jobs.iter().collect();
+    for age in 0.. {
+        jobs.retain(|job| age < job.nights.len());
+        let nights: Vec<(&Job, &Night)> =
+            jobs.iter().map(|&job| (job, &job.nights[job.nights.len() - 1 - age])).collect();
+        for &(job, night) in &nights {
+            wanted
+                .extend(pages(job.nights.len()).filter(|_| age == 0).map(|page| Address::Job(job.name.clone(), page)));
+            wanted.extend([Address::Run(night.run.clone(), 1), night.address()]);
+            wanted.extend(job.before(night).map(|_| Address::Change(night.capture_id.clone())));
+            wanted.extend(night.members.first().map(trace));
+        }
+        if age == 0 {
+            wanted.extend(fleet.stragglers.iter().map(|straggler| Address::Trace(straggler.trace_id.clone())));
+            for list in List::ALL {
+                wanted.extend(pages(fleet.length(list)).map(|page| Address::List { list, find: "".into(), page }));
+            }
+        }
+        wanted.extend(nights.iter().flat_map(|(_, night)| night.members.iter().map(trace)));
+        if jobs.is_empty() {
+            break;
+        }
+    }
+    for run in &fleet.runs {
+        wanted.extend(pages(run.traces).map(|page| Address::Run(run.name.clone(), page)));
+    }
+    wanted.extend(fleet.newest_first.iter().map(trace));
+    let mut seen: HashSet<_> = [home.clone()].into_iter().collect();
+    wanted.retain(|address| seen.insert(address.clone()));
+    Ok(wanted)
+}
+
+/// The first of the wanted pages, as many as fit.
+fn packed(site: &Site, wanted: &[Address], mut room: usize) -> Result<Vec<Packed>> {
+    let mut pages = Vec::new();
+    for addresses in wanted.chunks(8 * rayon::current_num_threads()) {
+        for page in addresses.par_iter().map(|address| pack(site, address)).collect::<Result<Vec<_>>>()? {
+            // Escaping makes an address at most half as long again.
+            let bytes = page.data.len() + 2 * page.address.to_string().len() + WRAPPING_BYTES;
+            let Some(rest) = room.checked_sub(bytes) else { return Ok(pages) };
+            room = rest;
+            pages.push(page);
+        }
+    }
+    Ok(pages)
+}
+
+fn pack(site: &Site, address: &Address) -> Result<Packed> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(render::body(&site.page(address)?, false)?.as_bytes())?;
+    Ok(Packed { address: address.clone(), data: base64::engine::general_purpose::STANDARD.encode(encoder.finish()?) })
+}
+
+fn left_out(wanted: &[Address], kept: usize) -> Option<String> {
+    const KINDS: [&str; 6] = ["traces", "captures", "diffs", "runs", "jobs", "lists"];
+    let mut counts = [[0_usize; 2]; KINDS.len()];
+    for (place, address) in wanted.iter().enumerate() {
+        let kind = match address {
+            Address::Trace(_) => 0,
+            Address::Capture(_) => 1,
+            Address::Change(_) | Address::Diff { .. } => 2,
+            Address::Run(..) => 3,
+            Address::Job(..) => 4,
+            Address::Fleet | Address::List { .. } => 5,
+        };
+        counts[kind][0] += usize::from(place >= kept);
+        counts[kind][1] += 1;
+    }
+    let lacking = KINDS.iter().zip(counts).filter(|(_, [missing, _])| *missing > 0);
+    let lacking: Vec<_> = lacking
+        .map(|(kind, [missing, all])| format!("{} of {} {kind}", Unit::Count.show(missing), Unit::Count.show(all)))
+        .collect();
+    (!lacking.is_empty()).then(|| {
+        format!(
+            "To stay small, this report left out the pages of {}, oldest first. Choose with `--run` or `--trace`, \
+             raise `--max-mb`, or use `tracemill serve`.",
+            lacking.join(", ")
+        )
+    })
+}

@@ -1,0 +1,152 @@
+//! The page of a job, with its history, and the page of a run.
+
+use anyhow::Result;
+
+use super::figures::{Job, Night, mean_step, utilization};
+use super::lists::trace_columns;
+use crate::schema::Text;
+use crate::views::lacks;
+use crate::web::report::address::Address;
+use crate::web::report::chart::{Axis, Chart, Plot, Point, Series, Stroke, Tone};
+use crate::web::report::page::{Block, Finding, Link, Mood, Page, Section, Tile};
+use crate::web::report::table::{Builder, Table, or_blank};
+use crate::web::report::units::{Figure, Unit, clipped, counted, ratio};
+use crate::web::report::{Site, names};
+
+pub const NO_HISTORY: &str = "A history needs two captures of one job. Put each night's traces in a folder named after \
+    its date, or convert them with the same `--label job=NAME`.";
+
+/// The step time of a job's last captures.
+pub fn history_chart(title: &str, job: &Job, most: usize) -> Chart {
+    let nights = &job.nights[job.nights.len().saturating_sub(most)..];
+    let point = |night: &Night| {
+        let point = Point::at(night.started_at.figure()?, night.step_ns?.round()).named(&night.run);
+        let change = job.before(night).filter(|_| night.regressed).map(|_| Address::Change(night.capture_id.clone()));
+        Some(Point { to: change.or(Some(night.address())), ..point })
+    };
+    let steps: Vec<_> = nights.iter().filter_map(point).collect();
+    let ends = [steps.first(), steps.last()].into_iter().flatten();
+    let usual: Vec<_> = ends.filter_map(|end| Some(Point::at(end.x, job.usual_step()?))).collect();
+    let regressed = nights.iter().filter(|night| night.regressed).filter_map(point);
+    let series = vec![
+        Series::new("Step time", Tone::Neutral, Stroke::Line, steps),
+        Series::new("Median", Tone::Idle, Stroke::Dashed, usual),
+        Series::new("Regression", Tone::Alarm, Stroke::Triangles, regressed),
+    ];
+    let (x, y) = (Axis("Date", Unit::Date), Axis("Step", Unit::Nanos));
+    Chart::plot(title, Plot { x, y, logarithmic: false, series, marks: Vec::new() })
+}
+
+pub fn regression(job: &Job) -> Option<Finding> {
+    let (row, newest) = (job.regression.as_ref()?, job.newest());
+    let mut message = format!(
+        "The step takes {}, against a median of {} over the {} before.",
+        Unit::Nanos.show(row.step_ns),
+        Unit::Nanos.show(row.median_ns),
+        counted(row.history, "capture")
+    );
+    for (kind, name, change) in
+        [("op", &row.op_name, row.op_change_ns), ("kernel", &row.kernel_name, row.kernel_change_ns)]
+    {
+        if let Some(name) = name {
+            let (name, change) = (clipped(name, 200), Unit::Nanos.show_change(change));
+            message += &format!(" The {kind} that grew most is `{name}` ({change}).");
+        }
+    }
+    let diff = job.before(newest).map(|_| Link::to("Where the time went", Address::Change(newest.capture_id.clone())));
+    Some(Finding {
+        mood: Mood::Bad,
+        title: clipped(&job.name, 300),
+        message,
+        figure: Some((Unit::Share.show_change(row.change), "step time".into())),
+        links: diff.into_iter().chain([Link::to("Newest capture", newest.address())]).collect(),
+    })
+}
+
+fn capture_columns<'a, 'n>(table: Builder<'a, &'n Night>) -> Builder<'a, &'n Night> {
+    let state = |night: &Night| match (night.regressed, night.is_partial) {
+        (true, _) => ("regressed", Mood::Bad),
+        (_, true) => ("partial", Mood::Warning),
+        _ => ("", Mood::Plain),
+    };
+    (table.figure("Started (UTC)", Unit::Date, |night| night.started_at).to(|night| Some(night.address())))
+        .name("Run", |night| &night.run)
+        .to(|night| Some(Address::Run(night.run.clone(), 1)))
+        .word("State", |night| state(night).0)
+        .mood(|night| Some(state(night).1))
+        .name("Device", |night| or_blank(&night.device_name))
+        .count("Traces", |night| night.members.len())
+        .share("Utilization", |night| night.utilization)
+        .bytes("Peak memory", |night| night.peak_memory_bytes)
+        .time("Step", |night| night.step_ns)
+        .bars(Tone::Neutral)
+}
+
+pub fn job(site: &Site, name: &Text, page: usize) -> Result<Page> {
+    const MOST_POINTS: usize = 730;
+    let fleet = site.fleet()?;
+    let job = fleet.job(name).ok_or_else(|| lacks(format!("the lake holds no converted trace of a job `{name}`")))?;
+    let (newest, nights): (_, Vec<_>) = (job.newest(), job.nights.iter().rev().collect());
+    let table = Table::page_of("captures", &nights, (page, site.page_size()), |page| Address::Job(name.clone(), page));
+    let table = capture_columns(table)
+        .change("Change", Unit::Share, |night| Some(ratio(night.step_ns, job.before(night)?.step_ns)? - 1.0))
+        .meaning("Against the capture before")
+        .links("Diff", |night| job.before(night).map(|_| Link::to("Why", Address::Change(night.capture_id.clone()))));
+
+    let change = job.change().map(|change| {
+        let note = format!("against a median of {}", Unit::Nanos.show(job.usual_step()));
+        Tile::text("Change", Unit::Share.show_change(change), note).mood_if(job.regression.is_some(), Mood::Bad)
+    });
+    let tiles = [
+        Tile::of("Step time", Unit::Nanos, newest.step_ns, "in the newest capture"),
+        change,
+        Tile::of("Utilization", Unit::Share, newest.utilization, "in the newest capture"),
+        Tile::of("Captures", Unit::Count, nights.len(), format!("since {}", Unit::Date.show(job.nights[0].started_at))),
+    ];
+    let history = (nights.len() > 1).then(|| history_chart("Mean step of each capture", job, MOST_POINTS).whole());
+    let blocks = [Block::Findings(regression(job).into_iter().collect())].into_iter().chain(history);
+    Ok(Page {
+        crumbs: vec![Link::to("Fleet", Address::Fleet)],
+        actions: vec![Link::to("Newest capture", newest.address())],
+        tiles: tiles.into_iter().flatten().collect(),
+        sections: vec![
+            Section::new("history", "Step time", NO_HISTORY).filled("Click a point to open its capture.", blocks),
+            Section::new("captures", "Captures", "").filled("The latest come first.", [table.done().block()]),
+        ],
+        ..Page::new("Job", name)
+    })
+}
+
+pub fn run(site: &Site, name: &Text, page: usize) -> Result<Page> {
+    let traces = site.only_chosen(site.lake.run(name)?);
+    let first = traces.first().ok_or_else(|| lacks(format!("the lake holds no run `{name}`")))?;
+    let nights = Night::all(&traces, 0..traces.len());
+    let failed = traces.iter().filter(|trace| names::has_failed(trace)).count();
+    let tiles = [
+        Tile::of("Traces", Unit::Count, traces.len(), format!("in {}", counted(nights.len(), "capture"))),
+        Tile::of("Failed", Unit::Count, failed, "inputs").map(|tile| tile.mood_if(failed > 0, Mood::Bad)),
+        Tile::of("Step time", Unit::Nanos, mean_step(traces.iter()), "mean over all traces"),
+        Tile::of("Utilization", Unit::Share, utilization(traces.iter()), "of the time, a kernel runs"),
+    ];
+    let mut actions: Vec<_> =
+        nights.last().map(|_| Link::to("History", Address::Job(first.job.clone(), 1))).into_iter().collect();
+    actions
+        .extend(site.served.then(|| Link::to("Compare with…", Address::Diff { base: "".into(), new: name.clone() })));
+
+    let newest_first: Vec<_> = nights.iter().rev().collect();
+    let captures = capture_columns(Table::of("captures", "", &newest_first)).done().block();
+    let mut listed: Vec<_> = traces.iter().collect();
+    listed.sort_by_key(|trace| (trace.rank, &trace.row.worker, trace.started_at));
+    let table = Table::page_of("traces", &listed, (page, site.page_size()), |page| Address::Run(name.clone(), page));
+    Ok(Page {
+        crumbs: names::way_to_job(first),
+        actions,
+        tiles: tiles.into_iter().flatten().collect(),
+        sections: vec![
+            Section::new("captures", "Captures", "No input of this run could be converted.")
+                .filled("A capture is the traces that ran at the same time, one for each rank.", [captures]),
+            Section::new("traces", "Traces", "").filled("", [trace_columns(table, false).block()]),
+        ],
+        ..Page::new("Run", name)
+    })
+}

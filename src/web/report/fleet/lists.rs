@@ -1,0 +1,123 @@
+//! The long lists of jobs, runs and traces, and the columns that other pages share with them.
+
+use anyhow::Result;
+
+use super::figures::{Job, Run};
+use crate::lake::TraceEntry;
+use crate::schema::Text;
+use crate::web::report::address::{Address, List};
+use crate::web::report::chart::Tone;
+use crate::web::report::page::{Link, Mood, Page, Section};
+use crate::web::report::table::{Builder, Table, or_blank};
+use crate::web::report::units::Unit;
+use crate::web::report::{Site, names};
+
+pub fn list(site: &Site, list: List, find: &Text, page: usize) -> Result<Page> {
+    let (fleet, traces, wanted) = (site.fleet()?, site.traces()?, find.trim().to_lowercase());
+    let holds = |texts: &[&str]| wanted.is_empty() || texts.iter().any(|text| text.to_lowercase().contains(&wanted));
+    let (paging, address) = ((page, site.page_size()), |page| Address::List { list, find: find.clone(), page });
+    let found = |places: &[usize]| -> Vec<&TraceEntry> {
+        let all = places.iter().map(|&place| &traces[place]);
+        all.filter(|t| holds(&[&t.trace_id, &t.run, &t.job, &t.row.worker, or_blank(&t.row.host)])).collect()
+    };
+    let (title, lead, table) = match list {
+        List::Jobs => {
+            let jobs: Vec<_> = fleet.jobs.iter().filter(|job| holds(&[&job.name])).collect();
+            let table = job_columns(Table::page_of("jobs", &jobs, paging, address));
+            ("Jobs", "Those that regressed come first, and then the latest to run.", table)
+        }
+        List::Runs => {
+            let runs: Vec<_> = fleet.runs.iter().filter(|run| holds(&[&run.name, &run.job])).collect();
+            ("Runs", "The latest come first.", run_columns(Table::page_of("runs", &runs, paging, address)))
+        }
+        List::Traces => {
+            let table = trace_columns(Table::page_of("traces", &found(&fleet.newest_first), paging, address), true);
+            ("Traces", "The latest come first.", table)
+        }
+        List::Damaged => {
+            let table = damage_columns(Table::page_of("damaged", &found(&fleet.damaged), paging, address));
+            ("Damaged inputs", "The inputs that failed, were cut short or needed repair.", table)
+        }
+    };
+    let is_long = site.served && (fleet.length(list) > site.page_size() || !find.is_empty());
+    let table = if is_long { table.found_by(list.name(), find) } else { table };
+    Ok(Page {
+        crumbs: vec![Link::to("Fleet", Address::Fleet)],
+        sections: vec![Section::new("list", "", "There are none.").filled(lead, [table.block()])],
+        ..Page::new("", title)
+    })
+}
+
+pub fn job_columns(table: Builder<&Job>) -> Table {
+    const SPARK_NIGHTS: usize = 30;
+    let recent = |job: &Job| {
+        let nights = &job.nights[job.nights.len().saturating_sub(SPARK_NIGHTS)..];
+        nights.iter().filter_map(|night| night.step_ns).collect()
+    };
+    (table.name("Job", |job| &job.name).to(|job| Some(Address::Job(job.name.clone(), 1))))
+        .word("State", |job| if job.regression.is_some() { "regressed" } else { "" })
+        .mood(|_| Some(Mood::Bad))
+        .sparks("History", |job| recent(job))
+        .meaning("The step time of the last 30 captures")
+        .time("Step", |job| job.newest().step_ns)
+        .meaning("The mean step of the newest capture")
+        .change("Change", Unit::Share, |job| job.change())
+        .meaning("Against the median of the comparable captures before it")
+        .share("Utilization", |job| job.newest().utilization)
+        .bars(Tone::Compute)
+        .name("Device", |job| or_blank(&job.newest().device_name))
+        .count("Captures", |job| job.nights.len())
+        .figure("Newest (UTC)", Unit::Date, |job| job.newest().started_at)
+        .to(|job| Some(job.newest().address()))
+        .done()
+}
+
+pub fn run_columns(table: Builder<&Run>) -> Table {
+    (table.name("Run", |run| &run.name).to(|run| Some(Address::Run(run.name.clone(), 1))))
+        .figure("Started (UTC)", Unit::Date, |run| run.started_at)
+        .count("Traces", |run| run.traces)
+        .count("Failed", |run| run.failed)
+        .mood(|run| (run.failed > 0).then_some(Mood::Bad))
+        .time("Step", |run| run.step_ns)
+        .share("Utilization", |run| run.utilization)
+        .bars(Tone::Compute)
+        .done()
+}
+
+fn status(trace: &TraceEntry) -> &str {
+    if names::is_damaged(trace) { &trace.row.status } else { "" }
+}
+
+pub fn trace_columns(table: Builder<&TraceEntry>, with_run: bool) -> Table {
+    (table.name("Trace", |trace| &trace.row.worker).to(|trace| Some(Address::Trace(trace.trace_id.clone()))))
+        .name("Run", |trace| if with_run { &*trace.run } else { "" })
+        .to(|trace| with_run.then(|| Address::Run(trace.run.clone(), 1)))
+        .word("Status", |trace| status(trace))
+        .mood(|trace| Some(Mood::of(&trace.row.status)))
+        .number("Rank", |trace| trace.rank)
+        .figure("Started (UTC)", Unit::Date, |trace| trace.started_at)
+        .count("Steps", |trace| trace.row.complete_steps)
+        .time("Step", |trace| trace.row.mean_step_ns)
+        .share("Utilization", |trace| trace.row.utilization)
+        .bars(Tone::Compute)
+        .bytes("Peak memory", |trace| trace.row.peak_memory_bytes)
+        .done()
+}
+
+pub fn damage_columns(table: Builder<&TraceEntry>) -> Table {
+    fn consequence(trace: &TraceEntry) -> &str {
+        let usual = if names::is_partial(trace) {
+            "Cut short. What was there is converted."
+        } else {
+            "Converted after a repair."
+        };
+        trace.row.error.as_deref().unwrap_or(usual)
+    }
+    (table.name("Input", |trace| format!("{}/{}", trace.run, trace.row.worker)))
+        .to(|trace| Some(Address::Trace(trace.trace_id.clone())))
+        .word("Status", |trace| status(trace))
+        .mood(|trace| Some(Mood::of(&trace.row.status)))
+        .prose("What happened", |trace| consequence(trace))
+        .figure("Converted (UTC)", Unit::Date, |trace| trace.row.converted_at)
+        .done()
+}

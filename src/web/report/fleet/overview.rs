@@ -1,0 +1,156 @@
+//! The fleet's page: what came in, what regressed, and where the most time is lost.
+
+use anyhow::Result;
+
+use super::figures::{Fleet, Job, Waste};
+use super::job::{NO_HISTORY, history_chart, regression};
+use super::lists::{damage_columns, job_columns, run_columns};
+use crate::analysis::steps::StepRow;
+use crate::lake::TraceEntry;
+use crate::web::report::address::{Address, List};
+use crate::web::report::chart::{Axis, Chart, Label, Tone};
+use crate::web::report::page::{Block, Link, Mood, Page, Section, Tile, in_words};
+use crate::web::report::step_parts::{self, MeanStep};
+use crate::web::report::table::{Table, or_blank};
+use crate::web::report::units::{Unit, counted, ratio};
+use crate::web::report::{Site, names};
+
+/// The rows of each table here. The lists have the rest.
+const ROWS: usize = 50;
+
+pub fn overview(site: &Site) -> Result<Page> {
+    let (fleet, traces) = (site.fleet()?, site.traces()?);
+    let latest = traces.iter().map(|trace| trace.row.converted_at).max();
+    let mut chips: Vec<_> =
+        latest.map(|time| format!("Last conversion {} UTC", Unit::Date.show(time))).into_iter().collect();
+    chips.extend(site.chosen.map(|chosen| format!("{} chosen from the lake", counted(chosen.len(), "trace"))));
+    Ok(Page {
+        chips,
+        tiles: tiles(&fleet, traces),
+        sections: vec![
+            regressions(&fleet),
+            histories(&fleet),
+            waste(site, &fleet, traces)?,
+            damage(&fleet, traces),
+            runs(&fleet),
+        ],
+        ..Page::new("Fleet", &names::of_lake(site.lake))
+    })
+}
+
+fn tiles(fleet: &Fleet, traces: &[TraceEntry]) -> Vec<Tile> {
+    const MICROS_PER_DAY: i64 = 86_400_000_000;
+    let latest = traces.iter().map(|trace| trace.row.converted_at.0).max().unwrap_or(0);
+    let is_new = |trace: &&TraceEntry| trace.row.converted_at.0 > latest - MICROS_PER_DAY;
+    let failed = traces.iter().filter(|trace| names::has_failed(trace)).count();
+    let regressed = fleet.jobs.iter().filter(|job| job.regression.is_some()).count();
+    let count = |label, count: usize, note: String| Tile::text(label, Unit::Count.show(count), note);
+    let new = traces.iter().filter(is_new).count();
+    let runs_and_jobs = format!("in {} of {}", counted(fleet.runs.len(), "run"), counted(fleet.jobs.len(), "job"));
+    vec![
+        count("Traces", traces.len(), runs_and_jobs),
+        count("Came in", new, "in the day up to the last conversion".into()),
+        count(
+            "Failed",
+            failed,
+            format!("and {} cut short or repaired", Unit::Count.show(fleet.damaged.len() - failed)),
+        )
+        .mood_if(failed > 0, Mood::Bad),
+        count("Regressed", regressed, format!("of {}", counted(fleet.jobs.len(), "job")))
+            .mood_if(regressed > 0, Mood::Bad),
+        count("Stragglers", fleet.stragglers.len(), "in the newest captures".into())
+            .mood_if(!fleet.stragglers.is_empty(), Mood::Warning),
+    ]
+}
+
+fn regressions(fleet: &Fleet) -> Section {
+    const MOST: usize = 5;
+    let regressed = fleet.jobs.iter().filter(|job| job.regression.is_some()).count();
+    let more = format!(
+        "{} regressed too. They are at the top of the jobs below.",
+        counted(regressed.saturating_sub(MOST), "more job")
+    );
+    Section::new("regressions", "Regressions", fleet.why_no_regression.clone().unwrap_or_default()).filled(
+        "Jobs whose newest capture is slower than the median of their earlier ones, beyond their usual spread.",
+        [
+            Block::Findings(fleet.jobs.iter().filter_map(regression).take(MOST).collect()),
+            Block::hint_if(regressed > MOST, &more),
+        ],
+    )
+}
+
+fn histories(fleet: &Fleet) -> Section {
+    const CHARTS: usize = 6;
+    const NIGHTS: usize = 60;
+    let chart = |job: &Job| history_chart(&job.name, job, NIGHTS).linked(Address::Job(job.name.clone(), 1)).third();
+    let mut blocks: Vec<_> = fleet.jobs.iter().filter(|job| job.nights.len() > 1).take(CHARTS).map(chart).collect();
+    blocks.push(Block::hint_if(blocks.is_empty() && !fleet.jobs.is_empty(), NO_HISTORY));
+    let jobs: Vec<_> = fleet.jobs.iter().collect();
+    let all = Link::to(format!("All {}", counted(jobs.len(), "job")), Address::list(List::Jobs));
+    blocks.push(job_columns(Table::of_first(ROWS, "jobs", "Jobs", &jobs)).continued(all).block());
+    Section::new("history", "Step time by job", "The lake holds no converted trace. `tracemill convert` adds them.")
+        .filled("The mean step of each capture, night by night. Click a point to open it.", blocks)
+}
+
+/// The newest capture of a few jobs, as shares of the step. Those with the largest findings come first.
+fn breakdown(site: &Site, fleet: &Fleet, traces: &[TraceEntry]) -> Result<Chart> {
+    const JOBS: usize = 12;
+    let mut jobs: Vec<&Job> = Vec::new();
+    for job in fleet.waste.iter().filter_map(|waste| fleet.job(&waste.job)).chain(&fleet.jobs) {
+        if jobs.len() < JOBS && job.newest().step_ns.is_some() && jobs.iter().all(|other| other.name != job.name) {
+            jobs.push(job);
+        }
+    }
+    let ids = |job: &Job| job.newest().members.iter().map(|&place| &traces[place].trace_id).collect::<Vec<_>>();
+    let steps = step_parts::rows_by_trace::<StepRow>(site.lake, jobs.iter().flat_map(|job| ids(job)))?;
+    let shares = |job: &&Job| {
+        let mean = MeanStep::of(ids(job).into_iter().filter_map(|id| steps.get(id)).flatten());
+        mean.parts.map(|part| ratio(part, mean.duration).unwrap_or(0.0))
+    };
+    let shares: Vec<_> = jobs.iter().map(shares).collect();
+    let labels = jobs.iter().map(|job| Label(job.name.to_string(), Some(job.newest().address())));
+    let axes = ("Job", Axis("Share of the step", Unit::Share));
+    Ok(Chart::stacks("Where the step goes", axes, labels, step_parts::layers(&shares)))
+}
+
+fn waste(site: &Site, fleet: &Fleet, traces: &[TraceEntry]) -> Result<Section> {
+    let trace = |waste: &Waste| {
+        let mut members = fleet.job(&waste.job)?.newest().members.iter().map(|&place| &traces[place]);
+        Some(Address::Trace(members.find(|trace| trace.rank == waste.rank)?.trace_id.clone()))
+    };
+    let findings = (Table::of("waste", "Findings", &fleet.waste).name("Job", |waste| &waste.job).to(trace))
+        .word("Finding", |waste| in_words(&waste.rule))
+        .prose("Evidence, and what to try", |waste| &waste.message)
+        .time("At stake", |waste| waste.impact_ns)
+        .meaning("The time at stake in each step")
+        .share("Of the step", |waste| waste.step_share)
+        .bars(Tone::Neutral);
+    let stragglers = (Table::of_first(ROWS, "stragglers", "Stragglers", &fleet.stragglers).name("Run", |row| &row.run))
+        .to(|row| Some(Address::Run(row.run.clone(), 1)))
+        .word("Straggler", |row| row.rank.map_or("Open".into(), |rank| format!("Rank {rank}")))
+        .to(|row| Some(Address::Trace(row.trace_id.clone())))
+        .name("Host", |row| or_blank(&row.host))
+        .time("Others wait", |row| row.caused_wait_per_step_ns)
+        .meaning("What each other rank waits for it in a step")
+        .share("Of the step", |row| row.step_share)
+        .bars(Tone::Wait);
+    Ok(Section::new("waste", "Largest waste", "No job's newest capture has a step or a finding.").filled(
+        "The newest capture of each job, by the share of its step that is at stake.",
+        [breakdown(site, fleet, traces)?.whole(), Block::tabs([findings.done(), stragglers.done()])],
+    ))
+}
+
+fn damage(fleet: &Fleet, traces: &[TraceEntry]) -> Section {
+    let damaged: Vec<_> = fleet.damaged.iter().map(|&place| &traces[place]).collect();
+    let all = Link::to(format!("All {}", counted(damaged.len(), "damaged input")), Address::list(List::Damaged));
+    let table = damage_columns(Table::of_first(ROWS, "damaged", "", &damaged)).continued(all);
+    Section::new("failures", "What failed", "No input failed, was cut short or needed repair.")
+        .filled("The inputs that failed, were cut short or needed repair, latest first.", [table.block()])
+}
+
+fn runs(fleet: &Fleet) -> Section {
+    let runs: Vec<_> = fleet.runs.iter().collect();
+    let all = Link::to(format!("All {}", counted(runs.len(), "run")), Address::list(List::Runs));
+    let table = run_columns(Table::of_first(ROWS, "runs", "", &runs)).continued(all);
+    Section::new("runs", "What came in", "The lake holds no run yet.").filled("The latest runs.", [table.block()])
+}

@@ -1,0 +1,49 @@
+//! What the pages call a trace, and the way down to it.
+
+use super::address::Address;
+use super::page::Link;
+use super::units::Unit;
+use crate::lake::{Lake, TraceEntry};
+use crate::trace::Status;
+
+/// The lake's own folder, without the path that leads to it.
+pub fn of_lake(lake: &Lake) -> String {
+    let location = lake.location().to_string();
+    location.rsplit(['/', '\\']).find(|part| !part.is_empty()).unwrap_or("lake").to_owned()
+}
+
+/// A trace among the others of its capture.
+pub fn of_member(trace: &TraceEntry) -> String {
+    trace.rank.map_or_else(|| trace.row.worker.to_string(), |rank| format!("Rank {rank}"))
+}
+
+pub fn has_failed(trace: &TraceEntry) -> bool {
+    &*trace.row.status == Status::Failed.as_str()
+}
+
+pub fn is_partial(trace: &TraceEntry) -> bool {
+    &*trace.row.status == Status::Partial.as_str()
+}
+
+pub fn is_damaged(trace: &TraceEntry) -> bool {
+    &*trace.row.status != Status::Ok.as_str()
+}
+
+pub fn way_to_job(trace: &TraceEntry) -> Vec<Link> {
+    let job = (trace.job != trace.run).then(|| Link::to(&trace.job, Address::Job(trace.job.clone(), 1)));
+    [Link::to("Fleet", Address::Fleet)].into_iter().chain(job).collect()
+}
+
+pub fn way_to_run(trace: &TraceEntry) -> Vec<Link> {
+    let below_job = trace.run.strip_prefix(&*trace.job).and_then(|rest| rest.strip_prefix('/'));
+    let mut way = way_to_job(trace);
+    way.push(Link::to(below_job.unwrap_or(&trace.run), Address::Run(trace.run.clone(), 1)));
+    way
+}
+
+/// When and on what a trace ran.
+pub fn chips(trace: &TraceEntry) -> Vec<String> {
+    let started = trace.started_at.map(|time| format!("{} UTC", Unit::Date.show(time)));
+    let texts = [&trace.row.device_name, &trace.row.backend].into_iter().flatten().map(ToString::to_string);
+    started.into_iter().chain(texts).collect()
+}

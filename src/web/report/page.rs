@@ -1,0 +1,199 @@
+//! What a page is made of. The pages fill these, and the templates lay them out.
+
+use serde::Serialize;
+
+use super::address::Address;
+use super::chart::Chart;
+use super::table::Table;
+use super::units::{Figure, Unit, clipped};
+
+#[derive(Default, Serialize)]
+pub struct Page {
+    /// What the title names, such as `Trace`.
+    pub kind: &'static str,
+    pub title: String,
+    /// The way down to this page.
+    pub crumbs: Vec<Link>,
+    /// Short facts under the title.
+    pub chips: Vec<String>,
+    pub actions: Vec<Link>,
+    /// What to know before trusting the figures.
+    pub warnings: Vec<String>,
+    pub tiles: Vec<Tile>,
+    pub sections: Vec<Section>,
+}
+
+impl Page {
+    pub fn new(kind: &'static str, title: &str) -> Page {
+        Page { kind, title: clipped(title, 300), ..Page::default() }
+    }
+
+    /// A page that only says why there is no other.
+    pub fn message(title: &str, text: String) -> Page {
+        Page { warnings: vec![text], crumbs: vec![Link::to("Fleet", Address::Fleet)], ..Page::new("", title) }
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub struct Link {
+    label: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    to: Option<Address>,
+    /// A route of the server, and the name to save its answer under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    download: Option<(String, String)>,
+}
+
+impl Link {
+    pub fn to(label: impl AsRef<str>, address: Address) -> Link {
+        Link { label: clipped(label.as_ref(), 300), to: Some(address), download: None }
+    }
+
+    /// A trace, or one step of it, as a file for Perfetto.
+    pub fn download(label: impl Into<String>, trace_id: &str, step: Option<i64>) -> Link {
+        let route = format!("trace?trace_id={trace_id}");
+        let download = match step {
+            Some(step) => (format!("{route}&step={step}"), format!("{trace_id}.step{step}.json")),
+            None => (route, format!("{trace_id}.json")),
+        };
+        Link { label: label.into(), to: None, download: Some(download) }
+    }
+}
+
+/// How good or bad something is. A word or a sign always says it too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mood {
+    #[default]
+    Plain,
+    Good,
+    Warning,
+    Bad,
+}
+
+impl Mood {
+    /// Of a severity, or of a trace's status.
+    pub fn of(word: &str) -> Mood {
+        match word {
+            "error" | "failed" => Mood::Bad,
+            "warning" | "partial" | "repaired" => Mood::Warning,
+            "ok" => Mood::Good,
+            _ => Mood::Plain,
+        }
+    }
+}
+
+/// A headline figure.
+#[derive(Serialize)]
+pub struct Tile {
+    label: &'static str,
+    value: String,
+    note: String,
+    mood: Mood,
+}
+
+impl Tile {
+    pub fn text(label: &'static str, value: String, note: impl Into<String>) -> Tile {
+        Tile { label, value, note: note.into(), mood: Mood::Plain }
+    }
+
+    /// `None` for a figure that is unknown.
+    pub fn of(label: &'static str, unit: Unit, figure: impl Figure, note: impl Into<String>) -> Option<Tile> {
+        Some(Tile::text(label, unit.show(figure.figure()?), note))
+    }
+
+    pub fn mood_if(self, condition: bool, mood: Mood) -> Tile {
+        if condition { Tile { mood, ..self } } else { self }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Section {
+    id: &'static str,
+    title: &'static str,
+    /// What the section shows or, if it has no blocks, what would fill it.
+    lead: String,
+    blocks: Vec<Block>,
+}
+
+impl Section {
+    /// A section that has nothing to show yet. `why` names what fills it.
+    pub fn new(id: &'static str, title: &'static str, why: impl Into<String>) -> Section {
+        Section { id, title, lead: why.into(), blocks: Vec::new() }
+    }
+
+    /// Leaves out the blocks that are empty, and stays as it was if all are.
+    pub fn filled(self, lead: impl Into<String>, blocks: impl IntoIterator<Item = Block>) -> Section {
+        let blocks: Vec<_> = blocks.into_iter().filter(|block| !block.is_empty()).collect();
+        if blocks.is_empty() { self } else { Section { lead: lead.into(), blocks, ..self } }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Block {
+    Chart(Box<Chart>),
+    Table(Table),
+    /// Tables of which one shows at a time, under their titles.
+    Tabs(Vec<Table>),
+    Findings(Vec<Finding>),
+    Facts(Vec<(String, String)>),
+    /// Says what would fill a part of a section.
+    Hint(String),
+    /// The form that asks for the two sides of a diff.
+    Compare {
+        base: String,
+        new: String,
+    },
+}
+
+impl Block {
+    pub fn tabs(tables: impl IntoIterator<Item = Table>) -> Block {
+        Block::Tabs(tables.into_iter().filter(|table| !table.is_empty()).collect())
+    }
+
+    pub fn hint_if(condition: bool, hint: &str) -> Block {
+        Block::Hint(if condition { hint.into() } else { String::new() })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Block::Chart(chart) => chart.is_empty(),
+            Block::Table(table) => table.is_empty(),
+            Block::Tabs(tables) => tables.is_empty(),
+            Block::Findings(findings) => findings.is_empty(),
+            Block::Facts(facts) => facts.is_empty(),
+            Block::Hint(hint) => hint.is_empty(),
+            Block::Compare { .. } => false,
+        }
+    }
+}
+
+#[derive(Default, Serialize)]
+pub struct Finding {
+    pub mood: Mood,
+    pub title: String,
+    pub message: String,
+    /// What is at stake, and a few words under it.
+    pub figure: Option<(String, String)>,
+    pub links: Vec<Link>,
+}
+
+/// A fixed name such as `launch_latency` as words.
+pub fn in_words(name: &str) -> String {
+    let word = |word| match word {
+        "dataloader" => "DataLoader",
+        "gpu" => "GPU",
+        "cpu" => "CPU",
+        "ddp" => "DDP",
+        "nccl" => "NCCL",
+        "tensor" => "Tensor",
+        "cores" => "Cores",
+        other => other,
+    };
+    let mut words = name.split('_').map(word).collect::<Vec<_>>().join(" ");
+    if let Some(first) = words.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    words
+}

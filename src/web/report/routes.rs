@@ -1,0 +1,59 @@
+//! The report at `/` of the server, and its assets.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use bytes::Bytes;
+
+use super::address::Address;
+use super::page::Page;
+use super::{FleetCache, Site, names, render};
+use crate::web::reply::{Failure, Pairs, with_type};
+use crate::web::state::Shared;
+
+const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
+
+/// Also starts on the fleet's page, so that the first visitor does not wait for a large lake to be read.
+pub fn router(shared: &Arc<Shared>) -> Router<Arc<Shared>> {
+    let fleet = Arc::new(FleetCache::default());
+    tokio::spawn(html(shared.clone(), fleet.clone(), Address::Fleet));
+    let asset = |content_type, text: &'static str| {
+        get(async move || ([(header::CACHE_CONTROL, "max-age=31536000, immutable")], with_type(content_type, text)))
+    };
+    Router::new()
+        .route("/", get(move |State(shared), Pairs(pairs)| page(shared, fleet, pairs)))
+        .route("/report/report.css", asset("text/css; charset=utf-8", render::STYLE))
+        .route("/report/report.js", asset(JAVASCRIPT, render::SCRIPT))
+        .route("/report/echarts.js", asset(JAVASCRIPT, render::CHART_LIBRARY))
+}
+
+async fn html(shared: Arc<Shared>, fleet: Arc<FleetCache>, address: Address) -> Result<Bytes, Failure> {
+    let answer = shared.answer(format!("/?{address}"), move |lake| {
+        let page = Site { lake, chosen: None, served: true, fleet: &fleet }.page(&address)?;
+        Ok(render::served_document(&page, &names::of_lake(lake))?.into_bytes())
+    });
+    answer.await
+}
+
+async fn page(shared: Arc<Shared>, fleet: Arc<FleetCache>, pairs: Vec<(String, String)>) -> Response {
+    let answer = match Address::parse(&pairs) {
+        Some(address) => html(shared, fleet, address).await,
+        None => Err(Failure(StatusCode::NOT_FOUND, "there is no such list".into())),
+    };
+    let (status, html) = match answer {
+        Ok(html) => (StatusCode::OK, html),
+        Err(Failure(status, message)) => {
+            let title = if status.is_server_error() { "This page could not be made" } else { "No such page" };
+            let page = Page::message(title, format!("The reason: {message}"));
+            (status, render::served_document(&page, "").unwrap_or_default().into())
+        }
+    };
+    let headers =
+        [(header::CONTENT_SECURITY_POLICY, render::policy("'self'")), (header::CACHE_CONTROL, "no-cache".into())];
+    (status, headers, with_type("text/html; charset=utf-8", html)).into_response()
+}

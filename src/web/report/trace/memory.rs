@@ -1,0 +1,148 @@
+//! A trace's memory over time, and what holds it at its peak.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use super::Subject;
+use super::time::step_marks;
+use crate::analysis::memory_peaks::MemoryPeakRow;
+use crate::analysis::memory_stats::MemoryStatRow;
+use crate::schema::Text;
+use crate::web::report::chart::{Axis, Bar, Chart, Plot, Point, Series, Stroke, Tone};
+use crate::web::report::page::{Block, Section};
+use crate::web::report::table::{Table, or_blank};
+use crate::web::report::units::{Unit, ratio};
+
+const MOST_DEVICES: usize = 4;
+const MOST_POINTS: usize = 800;
+
+/// The view `memory_curve`. A point is a time, what is allocated and what is reserved.
+#[derive(Deserialize)]
+struct Curve {
+    metadata: Scale,
+    rows: BTreeMap<String, Vec<(f64, f64, Option<f64>)>>,
+}
+
+/// The view's units in a microsecond and in a byte.
+#[derive(Deserialize)]
+struct Scale {
+    time_factor: f64,
+    memory_factor: f64,
+}
+
+/// As the view names it.
+fn device_name(device_type: &Option<Text>, number: Option<i64>) -> String {
+    device_type.as_deref().unwrap_or("unknown").to_uppercase() + &number.map(|n| n.to_string()).unwrap_or_default()
+}
+
+fn holder(row: &MemoryPeakRow) -> &str {
+    if row.before_capture { "(before the capture)" } else { row.op_name.as_deref().unwrap_or("(outside any op)") }
+}
+
+pub fn section(trace: &Subject) -> Result<Section> {
+    let (mut peaks, mut stats) = (trace.rows::<MemoryPeakRow>()?, trace.rows::<MemoryStatRow>()?);
+    peaks.sort_by_key(|row| Reverse(row.live_bytes));
+    stats.sort_by_key(|row| Reverse(row.self_allocated_bytes));
+    let mut blocks = Vec::new();
+    if trace.entry.row.peak_memory_bytes.is_some() {
+        match trace.view::<Curve>("memory_curve", "/memory_curve")? {
+            Ok(curve) => blocks = charts(trace, &curve, &peaks),
+            Err(refusal) => blocks.push(Block::Hint(format!("There is no curve: {refusal}."))),
+        }
+    }
+    let at_peak = (Table::of_first(200, "peak", "Alive at the peak", &peaks).code("Allocated by", holder))
+        .code("Module", |row| or_blank(&row.module))
+        .word("Device", |row| device_name(&row.device_type, row.device))
+        .count("Allocations", |row| row.allocations)
+        .bytes("Size", |row| row.live_bytes)
+        .bars(Tone::Memory)
+        .share("Of the peak", |row| ratio(row.live_bytes, row.peak_bytes));
+    let by_op = (Table::of_first(200, "allocations", "Allocated by each operator", &stats)
+        .code("Operator", |row| &row.name))
+    .word("Device", |row| device_name(&row.device_type, row.device))
+    .count("Calls", |row| row.calls)
+    .count("Allocations", |row| row.self_allocations)
+    .bytes("Self allocated", |row| row.self_allocated_bytes)
+    .bars(Tone::Memory)
+    .bytes("Total allocated", |row| row.allocated_bytes)
+    .change("Net", Unit::Bytes, |row| row.increase_bytes)
+    .meaning("Allocated minus freed, by it and its children");
+    blocks.push(Block::tabs([at_peak.done(), by_op.done()]));
+    let why = trace.advice(
+        "The trace has no memory records. Record it with `profile_memory=True`.",
+        "The profile has no memory records. In PyTorch, `profile_memory=True` records them.",
+    );
+    Ok(Section::new("memory", "Memory", why)
+        .filled("What tensors hold over time, and which ops allocated the peak.", blocks))
+}
+
+fn charts(trace: &Subject, curve: &Curve, peaks: &[MemoryPeakRow]) -> Vec<Block> {
+    let mut devices: Vec<_> = curve.rows.iter().collect();
+    devices.sort_by_key(|(name, _)| *name == "CPU");
+    let Scale { time_factor, memory_factor } = curve.metadata;
+    let point = |time: f64, size: f64| Point::at((time / time_factor * 1000.0).round(), (size / memory_factor).round());
+    let mut blocks = Vec::new();
+    for (device, levels) in devices.into_iter().take(MOST_DEVICES) {
+        // The view draws its steps with two points each, and the chart needs only the second.
+        let levels = || levels.iter().step_by(2);
+        let allocated = thinned(levels().map(|&(time, size, _)| point(time, size)).collect());
+        let reserved = levels().filter_map(|&(time, _, size)| Some(point(time, size.filter(|&size| size > 0.0)?)));
+        let held: Vec<_> = peaks.iter().filter(|row| device_name(&row.device_type, row.device) == *device).collect();
+        let start = trace.entry.row.start_ns.unwrap_or(0);
+        let peak =
+            held.first().map(|row| Point::at(row.peak_time_ns.saturating_sub(start) as f64, row.peak_bytes as f64));
+        let plot = Plot {
+            x: Axis("Time from the trace's start", Unit::Nanos),
+            y: Axis("Memory", Unit::Bytes),
+            logarithmic: false,
+            series: vec![
+                Series::new("Allocated", Tone::Memory, Stroke::Area, allocated),
+                Series::new("Reserved", Tone::Neutral, Stroke::Level, thinned(reserved.collect())),
+                Series::new("Peak", Tone::Neutral, Stroke::Diamonds, peak),
+            ],
+            marks: step_marks(trace),
+        };
+        let bar = |row: &&MemoryPeakRow| {
+            Bar::new(holder(row), row.live_bytes, if row.before_capture { Tone::Idle } else { Tone::Memory })
+        };
+        let holders = Chart::ranking(
+            format!("What holds the peak on {device}"),
+            Axis("Memory", Unit::Bytes),
+            held.iter().map(bar),
+        );
+        blocks.extend([Chart::plot(device, plot).half(), holders.half()]);
+    }
+    blocks
+}
+
+/// Keeps the lowest, the highest and the last point of each stretch, so that the outline and the peak stay.
+fn thinned(points: Vec<Point>) -> Vec<Point> {
+    if points.len() <= MOST_POINTS {
+        return points;
+    }
+    let outline = |stretch: &[Point]| {
+        let by_level = |left: &usize, right: &usize| stretch[*left].y.total_cmp(&stretch[*right].y);
+        let mut kept =
+            vec![(0..stretch.len()).min_by(by_level), (0..stretch.len()).max_by(by_level), Some(stretch.len() - 1)];
+        kept.sort_unstable();
+        kept.dedup();
+        kept.into_iter().flatten().map(|place| stretch[place].clone()).collect::<Vec<_>>()
+    };
+    points.chunks(points.len().div_ceil(MOST_POINTS / 3)).flat_map(outline).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn thinning_keeps_the_peak() {
+        let level = |time: i32| if time == 4321 { 1e6 } else { f64::from(time % 7) };
+        let points = thinned((0..10_000).map(|time| Point::at(time.into(), level(time))).collect());
+        assert!(points.len() <= MOST_POINTS && points.is_sorted_by_key(|point| point.x));
+        assert!(points.iter().any(|point| (point.x, point.y) == (4321.0, 1e6)));
+    }
+}

@@ -1,0 +1,191 @@
+//! Where a trace's time goes: its steps, its devices over time, and why they idle.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::{Subject, device_name};
+use crate::analysis::critical_path::CriticalPathRow;
+use crate::analysis::devices::{BucketRow, DeviceRow, DeviceStepRow};
+use crate::analysis::idle_stats::IdleRow;
+use crate::analysis::launch_stats::LaunchRow;
+use crate::analysis::steps::StepRow;
+use crate::compare::PARTS;
+use crate::web::report::chart::{Axis, Bar, Chart, Label, Layer, Plot, Point, Series, Stroke, Tone};
+use crate::web::report::page::{Block, Link, Section, in_words};
+use crate::web::report::step_parts::{self, MeanStep, parts_of};
+use crate::web::report::table::{Table, or_blank};
+use crate::web::report::units::{Unit, ratio, total};
+
+const PER_STEP: Axis = Axis("Time per step", Unit::Nanos);
+
+pub fn steps(trace: &Subject) -> Result<Section> {
+    const MOST_STACKS: usize = 200;
+    let steps = &trace.steps;
+    let drawn = &steps[..steps.len().min(MOST_STACKS)];
+    let label =
+        |step: &StepRow| Label(format!("{}{}", step.step, if step.complete { "" } else { " (incomplete)" }), None);
+    let parts: Vec<_> = drawn.iter().map(parts_of).collect();
+    let title = if drawn.len() < steps.len() { format!("The first {MOST_STACKS} steps") } else { "Each step".into() };
+    let each =
+        Chart::stacks(title, ("Step", Axis("Time", Unit::Nanos)), drawn.iter().map(label), step_parts::layers(&parts));
+    let mean =
+        PARTS.iter().zip(MeanStep::of(steps).parts).map(|((part, label), time)| Bar::new(label, time, Tone::of(part)));
+
+    let mut table = (Table::of("steps", "Steps", steps).number("Step", |step| Some(step.step)))
+        .word("State", |step| if step.complete { "" } else { "incomplete" })
+        .time("Duration", |step| step.duration_ns)
+        .bars(Tone::Neutral);
+    for (place, (_, label)) in PARTS.iter().enumerate() {
+        table = table.time(label, |step| parts_of(step)[place]);
+    }
+    let download = |step: &StepRow| Link::download("Download", &trace.entry.trace_id, Some(step.step));
+    let table = (table.links("For Perfetto", |step| trace.can_export().then(|| download(step))))
+        .meaning("The step as a Chrome trace, to open in Perfetto");
+
+    let why = trace.advice(
+        "The trace has no steps. Give the profiler a `schedule`, and call `profiler.step()` after each one.",
+        "The profile has no steps. Mark them with `StepTraceAnnotation` in JAX, or `Trace` in TensorFlow.",
+    );
+    Ok(Section::new("steps", "Step breakdown", why).filled(
+        "Each moment counts once, for the first of these that runs: kernels, copies, memsets, communication, runtime \
+         calls, the DataLoader, CPU ops.",
+        [
+            each.half(),
+            Chart::ranking("The mean step", PER_STEP, mean).half(),
+            Block::tabs([table.done(), critical_path(trace)?]),
+        ],
+    ))
+}
+
+fn critical_path(trace: &Subject) -> Result<Table> {
+    let mut sums: BTreeMap<_, f64> = BTreeMap::new();
+    for row in trace.rows::<CriticalPathRow>()?.into_iter().filter(|row| row.complete) {
+        *sums.entry((row.resource, row.name)).or_default() += row.duration_ns as f64;
+    }
+    let mut rows: Vec<_> = sums.into_iter().collect();
+    rows.sort_by(|left, right| right.1.total_cmp(&left.1));
+    let row = &trace.entry.row;
+    Ok((Table::of_first(100, "path", "Critical path", &rows)
+        .code("Kernel, op or call", |((_, name), _)| name.as_deref().unwrap_or("(unnamed)")))
+    .word("Resource", |((resource, _), _)| in_words(resource))
+    .time("Per step", |(_, time)| ratio(*time, row.complete_steps))
+    .meaning("Its time on the chain of work that decides the step's length")
+    .bars(Tone::Neutral)
+    .share("Of the step", |(_, time)| ratio(*time, row.step_sum_ns))
+    .done())
+}
+
+pub fn utilization(trace: &Subject) -> Result<Section> {
+    const MOST_DEVICES: usize = 8;
+    let (devices, buckets) = (trace.rows::<DeviceRow>()?, trace.rows::<BucketRow>()?);
+    let since_start = |time: i64| time.saturating_sub(trace.entry.row.start_ns.unwrap_or(0)) as f64;
+    let chart = |device: &DeviceRow| {
+        let own: Vec<_> = buckets.iter().filter(|bucket| bucket.device == device.device).collect();
+        let end = own.last().map(|last| (last.start_ns.saturating_add(last.duration_ns), last.utilization));
+        let levels = own.iter().map(|bucket| (bucket.start_ns, bucket.utilization)).chain(end);
+        let points = levels.map(|(time, level)| Point::at(since_start(time), level));
+        let plot = Plot {
+            x: Axis("Time from the trace's start", Unit::Nanos),
+            y: Axis("Utilization", Unit::Share),
+            logarithmic: false,
+            series: vec![Series::new("A kernel runs", Tone::Compute, Stroke::Area, points)],
+            marks: step_marks(trace),
+        };
+        let chart = Chart::plot(device_name(device.device), plot);
+        if devices.len() > 1 { chart.half() } else { chart.whole() }
+    };
+    let mut blocks: Vec<_> = devices.iter().take(MOST_DEVICES).map(chart).collect();
+    let table = (Table::of("devices", "Devices", &devices).number("Device", |row| row.device))
+        .name("Name", |row| or_blank(&row.name))
+        .bytes("Memory", |row| row.memory_bytes)
+        .count("Kernels", |row| row.kernel_count)
+        .share("Utilization", |row| row.utilization)
+        .share("SM efficiency", |row| row.sm_efficiency)
+        .meaning("The running kernels' blocks per multiprocessor, capped at 1 and averaged over time")
+        .share("Occupancy", |row| row.occupancy_pct.map(|percent| percent / 100.0))
+        .meaning("The kernels' estimated occupancy, weighted by their time");
+    blocks.push(Block::tabs([table.done(), streams(trace)?]));
+    Ok(Section::new("utilization", "Utilization", trace.no_device_work())
+        .filled("The share of the time in which a kernel runs.", blocks))
+}
+
+/// The starts of the steps, unless they are too many to tell apart.
+pub fn step_marks(trace: &Subject) -> Vec<(f64, String)> {
+    let start = trace.entry.row.start_ns.unwrap_or(0);
+    let mark = |step: &StepRow| (step.start_ns.saturating_sub(start) as f64, format!("Step {}", step.step));
+    if (2..=20).contains(&trace.steps.len()) { trace.steps.iter().map(mark).collect() } else { Vec::new() }
+}
+
+fn streams(trace: &Subject) -> Result<Table> {
+    let mut rows = trace.rows::<LaunchRow>()?;
+    rows.sort_by_key(|row| Reverse(row.total_ns));
+    Ok((Table::of("streams", "Streams and launches", &rows).number("Device", |row| row.device))
+        .number("Stream", |row| row.stream)
+        .count("Kernels", |row| row.kernels)
+        .time("Time", |row| row.total_ns)
+        .bars(Tone::Compute)
+        .time("Median delay", |row| row.p50_launch_delay_ns)
+        .meaning("From the end of a launch call to the start of its kernel")
+        .figure("Queue depth", Unit::Number, |row| row.mean_queue_depth)
+        .meaning("The mean number of kernels that are launched and have not started")
+        .count("Short kernels", |row| row.short_kernels)
+        .meaning("Kernels that are shorter than their launch call")
+        .figure("Copy rate", Unit::BytesPerSecond, |row| row.copy_bytes_per_s)
+        .done())
+}
+
+fn device_split(trace: &Subject) -> Result<Chart> {
+    let mut devices: BTreeMap<_, Vec<DeviceStepRow>> = BTreeMap::new();
+    for row in trace.rows::<DeviceStepRow>()?.into_iter().filter(|row| row.complete) {
+        devices.entry(row.device).or_default().push(row);
+    }
+    let layer = |name, tone, time: fn(&DeviceStepRow) -> i64| {
+        Layer::new(name, tone, devices.values().map(|steps| ratio(total(steps.iter().map(time)), steps.len())))
+    };
+    let layers = [
+        layer("Compute", Tone::Compute, |row| row.compute_ns),
+        layer("Exposed communication", Tone::Communication, |row| row.exposed_communication_ns),
+        layer("Exposed copies", Tone::Copy, |row| row.exposed_copy_ns),
+        layer("Idle", Tone::Idle, |row| row.idle_ns),
+    ];
+    let labels = devices.keys().map(|&device| Label(device_name(device), None));
+    Ok(Chart::stacks("The mean step on each device", ("", PER_STEP), labels, layers))
+}
+
+fn cause_in_words(cause: &str) -> String {
+    if cause == "python" { "Python, outside any op".into() } else { in_words(cause) }
+}
+
+pub fn idle(trace: &Subject) -> Result<Section> {
+    let mut rows = trace.rows::<IdleRow>()?;
+    rows.sort_by_key(|row| Reverse(row.idle_ns));
+    let mut devices: Vec<_> = rows.iter().map(|row| row.device).collect();
+    devices.sort_unstable();
+    devices.dedup();
+    let bar = |row: &IdleRow| {
+        Bar::new(cause_in_words(&row.cause), ratio(row.per_step_ns, devices.len()), Tone::of(&row.cause))
+    };
+    let title = if devices.len() > 1 { "Idle time by cause, mean of the devices" } else { "Idle time by cause" };
+    let all = total(rows.iter().map(|row| row.idle_ns));
+    let table = (Table::of_first(200, "idle", "", &rows).word("Cause", |row| cause_in_words(&row.cause)))
+        .code("Op", |row| or_blank(&row.op_name))
+        .number("Device", |row| row.device.filter(|_| devices.len() > 1))
+        .count("Gaps", |row| row.gaps)
+        .time("Per step", |row| row.per_step_ns)
+        .bars(Tone::Idle)
+        .share("Of idle time", |row| ratio(row.idle_ns, all));
+    let why = match trace.entry.row.kernel_ns {
+        Some(_) => "No complete step has device work in it, so there is no idle time to explain.",
+        None => trace.no_device_work(),
+    };
+    Ok(Section::new("idle", "Idle causes", why).filled(
+        "Each gap in a device's work goes to what the launching thread was doing, or to the launch itself.",
+        [
+            device_split(trace)?.half(),
+            Chart::ranking(title, PER_STEP, rows.iter().map(bar)).half(),
+            table.done().block(),
+        ],
+    ))
+}

@@ -1,0 +1,304 @@
+//! What ran in a trace: operators, kernels, their use of Tensor Cores, and modules.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use super::Subject;
+use crate::analysis::counters::CounterRow;
+use crate::analysis::kernel_sequences::KernelSequenceRow;
+use crate::analysis::kernel_stats::{KernelOpStatRow, KernelStatRow};
+use crate::analysis::module_stats::ModuleStatRow;
+use crate::analysis::op_stats::{OpShapeStatRow, OpStatRow};
+use crate::schema::{Text, select};
+use crate::web::report::chart::{Axis, Bar, Chart, Tone};
+use crate::web::report::page::{Block, Section, in_words};
+use crate::web::report::table::{Builder, Table, or_blank};
+use crate::web::report::units::{Unit, ratio, total};
+
+const WHOLE_TRACE: Axis = Axis("Time in the whole trace", Unit::Nanos);
+
+/// What the tables of ops share.
+struct OpTimes {
+    calls: i64,
+    self_device: i64,
+    device: i64,
+    self_host: i64,
+    host: i64,
+}
+
+macro_rules! op_times {
+    ($row:expr) => {
+        OpTimes {
+            calls: $row.calls,
+            self_device: $row.self_device_ns,
+            device: $row.device_ns,
+            self_host: $row.self_host_ns,
+            host: $row.host_ns,
+        }
+    };
+}
+
+fn op_columns<'a, R>(table: Builder<'a, R>, times: fn(&R) -> OpTimes) -> Table {
+    (table.count("Calls", |row| times(row).calls))
+        .time("Self device", |row| times(row).self_device)
+        .meaning("The device work that it launched itself")
+        .bars(Tone::Compute)
+        .time("Total device", |row| times(row).device)
+        .meaning("The device work that it and its children launched")
+        .time("Self host", |row| times(row).self_host)
+        .meaning("Its time on the host, without its children and runtime calls")
+        .bars(Tone::Host)
+        .time("Total host", |row| times(row).host)
+        .meaning("Its time on the host, with its children's")
+        .done()
+}
+
+pub fn operators(trace: &Subject) -> Result<Section> {
+    let mut all = trace.rows::<OpStatRow>()?;
+    all.sort_by_key(|row| Reverse((row.self_device_ns, row.self_host_ns)));
+    let (ops, mut spans): (Vec<_>, Vec<_>) = all.into_iter().partition(|row| &*row.kind == "operator");
+    spans.retain(|row| !matches!(&*row.kind, "step" | "module"));
+    spans.sort_by_key(|row| Reverse(row.host_ns));
+    let mut shapes = trace.rows::<OpShapeStatRow>()?;
+    shapes.retain(|row| &*row.kind == "operator");
+    if shapes.iter().all(|row| row.input_shapes.as_deref().is_none_or(|shapes| shapes == "[]")) {
+        shapes.clear();
+    }
+    shapes.sort_by_key(|row| Reverse((row.self_device_ns, row.self_host_ns)));
+
+    let by_name = Table::of("operators", "By name", &ops).code("Operator", |row| &row.name);
+    let by_shape = (Table::of("shapes", "By input shape", &shapes).code("Operator", |row| &row.name))
+        .code("Input shapes", |row| or_blank(&row.input_shapes))
+        .detail(|row| row.input_types.as_ref().map(|types| format!("Types: {types}")));
+    let annotations = Table::of("annotations", "Annotations", &spans)
+        .code("Span", |row| &row.name)
+        .word("Kind", |row| in_words(&row.kind));
+    let (by_stack, no_stacks) = stacks(trace, ops.iter().any(|row| row.has_call_stack))?;
+    let no_shapes = if shapes.is_empty() { "Grouping by input shape needs `record_shapes=True`. " } else { "" };
+    let hint = format!("{no_shapes}{no_stacks}");
+
+    let on_device = ops.iter().map(|row| Bar::new(&row.name, row.self_device_ns, Tone::Compute));
+    let on_host = ops.iter().map(|row| Bar::new(&row.name, row.self_host_ns, Tone::Host));
+    let why = trace.advice(
+        "The trace has no operators. Add `ProfilerActivity.CPU` to `activities`.",
+        "The profile has no ops on the host. Record it with `host_tracer_level=2`.",
+    );
+    Ok(Section::new("operators", "Operators", why).filled(
+        "Sums cover the whole trace. Click a row for its full text.",
+        [
+            Chart::ranking("Most self time on the device", WHOLE_TRACE, on_device).half(),
+            Chart::ranking("Most self time on the host", WHOLE_TRACE, on_host).half(),
+            Block::tabs([
+                op_columns(by_name, |row| op_times!(row)),
+                op_columns(by_shape, |row| op_times!(row)),
+                by_stack,
+                op_columns(annotations, |row| op_times!(row)),
+            ]),
+            Block::hint_if(trace.is_pytorch() && !ops.is_empty(), hint.trim()),
+        ],
+    ))
+}
+
+/// A row of the view `operation_stack`, whose times are microseconds.
+#[derive(Deserialize)]
+struct StackRow {
+    name: String,
+    call_stack: String,
+    calls: i64,
+    #[serde(default)]
+    device_self_duration: i64,
+    #[serde(default)]
+    device_total_duration: i64,
+    host_self_duration: i64,
+    host_total_duration: i64,
+}
+
+/// The innermost frame outside PyTorch and the interpreter, else the innermost.
+fn caller(stack: &str) -> &str {
+    let is_library = |frame: &str| {
+        ["<built-in", "nn.Module", "torch/"].iter().any(|start| frame.starts_with(start)) || frame.contains("/torch/")
+    };
+    stack.split(';').find(|frame| !is_library(frame)).or(stack.split(';').next()).unwrap_or(stack).trim()
+}
+
+/// The table, or else why it is empty.
+fn stacks(trace: &Subject, has_stacks: bool) -> Result<(Table, String)> {
+    #[derive(Deserialize)]
+    struct View {
+        data: Vec<StackRow>,
+    }
+    if !has_stacks {
+        return Ok((Table::default(), "Call stacks need `with_stack=True`.".into()));
+    }
+    let rows = match trace.view::<View>("operation_stack", "/operation/stack")? {
+        Ok(view) => view.data,
+        Err(refusal) => return Ok((Table::default(), format!("There are no call stacks: {refusal}."))),
+    };
+    let table = (Table::of_first(300, "stacks", "By call stack", &rows).code("Operator", |row| &row.name))
+        .code("Called from", |row| caller(&row.call_stack))
+        .detail(|row| Some(row.call_stack.split(';').map(str::trim).collect::<Vec<_>>().join("\n")));
+    let times = |row: &StackRow| OpTimes {
+        calls: row.calls,
+        self_device: row.device_self_duration.saturating_mul(1000),
+        device: row.device_total_duration.saturating_mul(1000),
+        self_host: row.host_self_duration.saturating_mul(1000),
+        host: row.host_total_duration.saturating_mul(1000),
+    };
+    Ok((op_columns(table, times), String::new()))
+}
+
+fn full_name(name: &Text, short_name: &Text) -> Option<String> {
+    (name != short_name).then(|| name.to_string())
+}
+
+fn yes_if(truth: Option<bool>) -> &'static str {
+    if truth == Some(true) { "yes" } else { "" }
+}
+
+pub fn kernels(trace: &Subject) -> Result<Section> {
+    let mut kernels = trace.rows::<KernelStatRow>()?;
+    kernels.sort_by_key(|row| Reverse(row.total_ns));
+    let all = total(kernels.iter().map(|row| row.total_ns));
+    let bar =
+        |row: &KernelStatRow| Bar::new(&row.short_name, row.total_ns, Tone::of_kernel(&row.kind, row.is_communication));
+    let by_name = (Table::of("kernels", "By name", &kernels).code("Kernel", |row| &row.short_name))
+        .detail(|row| full_name(&row.name, &row.short_name))
+        .count("Calls", |row| row.calls)
+        .time("Total", |row| row.total_ns)
+        .bars(Tone::Compute)
+        .share("Share", |row| ratio(row.total_ns, all))
+        .time("Median", |row| row.p50_ns)
+        .time("p99", |row| row.p99_ns)
+        .share("Occupancy", |row| row.occupancy_pct.map(|percent| percent / 100.0))
+        .word("Tensor Cores", |row| yes_if(row.uses_tensor_cores));
+    Ok(Section::new("kernels", "Kernels", trace.no_device_work()).filled(
+        "Kernels, copies and memsets over the whole trace. Click a row for the full name.",
+        [
+            Chart::ranking("Most time, with all variants of a kernel together", WHOLE_TRACE, kernels.iter().map(bar))
+                .whole(),
+            Block::tabs([by_name.done(), launches(trace)?, sequences(trace)?, counters(trace)?]),
+        ],
+    ))
+}
+
+fn launches(trace: &Subject) -> Result<Table> {
+    let mut rows = trace.rows::<KernelOpStatRow>()?;
+    rows.sort_by_key(|row| Reverse(row.total_ns));
+    let size = |sides: [Option<i64>; 3]| sides.iter().flatten().map(i64::to_string).collect::<Vec<_>>().join("×");
+    Ok((Table::of_first(300, "launches", "By op and launch shape", &rows).code("Kernel", |row| &row.short_name))
+        .detail(|row| full_name(&row.name, &row.short_name))
+        .code("Op", |row| or_blank(&row.op_name))
+        .word("Grid", |row| size([row.grid_x, row.grid_y, row.grid_z]))
+        .word("Block", |row| size([row.block_x, row.block_y, row.block_z]))
+        .count("Registers", |row| row.registers_per_thread)
+        .bytes("Shared", |row| row.shared_memory_bytes)
+        .count("Calls", |row| row.calls)
+        .time("Total", |row| row.total_ns)
+        .bars(Tone::Compute)
+        .done())
+}
+
+fn sequences(trace: &Subject) -> Result<Table> {
+    let rows = trace.rows::<KernelSequenceRow>()?;
+    let names = |row: &KernelSequenceRow| serde_json::from_str::<Vec<String>>(&row.kernels).unwrap_or_default();
+    Ok((Table::of("fusion", "Candidates to fuse", &rows).code("Op", |row| &row.op_name))
+        .code("Kernels in a row", |row| names(row).join(" → "))
+        .count("Length", |row| row.length)
+        .count("Times", |row| row.occurrences)
+        .time("Device", |row| row.total_ns)
+        .bars(Tone::Compute)
+        .time("Host", |row| row.host_ns)
+        .done())
+}
+
+fn counters(trace: &Subject) -> Result<Table> {
+    let rows = trace.rows::<CounterRow>()?;
+    Ok((Table::of("counters", "Hardware counters", &rows).code("Counter", |row| &row.counter))
+        .code("Kernel", |row| or_blank(&row.kernel_name))
+        .code("Op", |row| or_blank(&row.op_name))
+        .count("Calls", |row| row.calls)
+        .figure("Mean", Unit::Number, |row| ratio(row.value, row.calls))
+        .figure("Most", Unit::Number, |row| row.max_value)
+        .done())
+}
+
+/// A TPU's matrix units show in the op profile, and not in the names of its ops.
+pub fn knows_tensor_cores(trace: &Subject) -> bool {
+    !or_blank(&trace.entry.row.device_name).contains("TPU")
+}
+
+pub fn tensor_cores(trace: &Subject) -> Result<Section> {
+    select! {
+        struct Launch from KernelOpStatRow {
+            kind: Text,
+            op_name: Option<Text>,
+            total_ns: i64,
+            is_communication: bool,
+            uses_tensor_cores: Option<bool>,
+            op_tensor_core_eligible: Option<bool>,
+        }
+    }
+    let section = |why| Section::new("tensor-cores", "Tensor Cores", why);
+    if !knows_tensor_cores(trace) {
+        return Ok(section(
+            "Tensor Core use is told from the names of GPU kernels. For a TPU, see FLOPs in the op profile.",
+        ));
+    }
+    let mut launches = trace.rows::<Launch>()?;
+    launches.retain(|row| &*row.kind == "kernel");
+    let bar = |row: &Launch| {
+        let (label, tone) = match (row.uses_tensor_cores, row.op_tensor_core_eligible) {
+            (Some(true), _) => ("On Tensor Cores", Tone::Compute),
+            _ if row.is_communication => ("Communication", Tone::Communication),
+            (None, _) => ("Not known", Tone::Idle),
+            (_, Some(true)) => ("Could be, and is not", Tone::Alarm),
+            _ => ("Other kernels", Tone::Idle),
+        };
+        Bar::new(label, row.total_ns, tone)
+    };
+    let mut eligible: BTreeMap<&str, Vec<&Launch>> = BTreeMap::new();
+    for row in launches.iter().filter(|row| row.op_tensor_core_eligible == Some(true)) {
+        eligible.entry(or_blank(&row.op_name)).or_default().push(row);
+    }
+    let time =
+        |rows: &[&Launch], uses| total(rows.iter().filter(|row| row.uses_tensor_cores == uses).map(|row| row.total_ns));
+    let mut eligible: Vec<_> = eligible.into_iter().collect();
+    eligible.sort_by(|left, right| time(&right.1, Some(false)).total_cmp(&time(&left.1, Some(false))));
+    let table = (Table::of("eligible", "Ops that could use them", &eligible).code("Operator", |(name, _)| *name))
+        .time("Without", |(_, rows)| time(rows, Some(false)))
+        .meaning("Its time in kernels that do not use Tensor Cores")
+        .bars(Tone::Alarm)
+        .time("With", |(_, rows)| time(rows, Some(true)))
+        .bars(Tone::Compute)
+        .time("Not known", |(_, rows)| time(rows, None))
+        .share("Share with", |(_, rows)| ratio(time(rows, Some(true)), total(rows.iter().map(|row| row.total_ns))));
+    Ok(section(trace.no_device_work()).filled(
+        "Told from the kernels' names. Mixed precision, and sizes that are multiples of 8, bring matmuls onto them.",
+        [Chart::ranking("Kernel time", WHOLE_TRACE, launches.iter().map(bar)).whole(), table.done().block()],
+    ))
+}
+
+pub fn modules(trace: &Subject) -> Result<Section> {
+    let modules = trace.rows::<ModuleStatRow>()?;
+    let mut children: BTreeMap<Option<i64>, Vec<&ModuleStatRow>> = BTreeMap::new();
+    modules.iter().for_each(|row| children.entry(row.parent_node_id).or_default().push(row));
+    let mut below = |parent, depth| children.remove(&parent).into_iter().flatten().rev().map(move |row| (row, depth));
+    let (mut rows, mut pending): (Vec<(&ModuleStatRow, usize)>, Vec<_>) = (Vec::new(), below(None, 0).collect());
+    while let Some((row, depth)) = pending.pop() {
+        rows.push((row, depth));
+        pending.extend(below(Some(row.node_id), depth + 1));
+    }
+    let table =
+        Table::of_first(1500, "modules", "", &rows).code("Module", |(row, _)| &row.module).depth(|&(_, depth)| depth);
+    let why = trace.advice(
+        "The trace has no modules. Record it with `with_stack=True`.",
+        "Modules come from PyTorch traces, recorded with `with_stack=True`.",
+    );
+    Ok(Section::new("modules", "Modules", why).filled(
+        "The model's modules, in the order of their first call.",
+        [op_columns(table, |(row, _)| op_times!(row)).block()],
+    ))
+}
