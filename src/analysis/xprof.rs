@@ -110,22 +110,27 @@ pub struct Roof {
     pub flops: f64,
     /// HBM, CMEM read and write, VMEM read and write. A GPU's shared memory takes the last place.
     pub bandwidths: [f64; 5],
-    pub is_gpu: bool,
+    /// The same with a VMEM that is not merged: XProf lets it bound an op, but leaves it out of the efficiency.
+    all_bandwidths: [f64; 5],
+    is_gpu: bool,
 }
 
 impl Roof {
     pub fn of(totals: &OpTotalRow) -> Option<Self> {
         let is_gpu = totals.hardware.as_deref() == Some("GPU");
-        let vmem = |peak: Option<f64>| peak.filter(|_| totals.has_merged_vmem == Some(true));
-        let bandwidths = [
+        let peaks = [
             totals.peak_hbm_bytes_per_s,
             totals.peak_cmem_read_bytes_per_s,
             totals.peak_cmem_write_bytes_per_s,
-            vmem(totals.peak_vmem_read_bytes_per_s),
-            if is_gpu { totals.peak_sram_write_bytes_per_s } else { vmem(totals.peak_vmem_write_bytes_per_s) },
+            totals.peak_vmem_read_bytes_per_s,
+            if is_gpu { totals.peak_sram_write_bytes_per_s } else { totals.peak_vmem_write_bytes_per_s },
         ];
-        let per_nano = |peak: Option<f64>| peak.unwrap_or(0.0) / 1e9;
-        Some(Roof { flops: totals.peak_flops_per_s? / 1e9, bandwidths: bandwidths.map(per_nano), is_gpu })
+        let all_bandwidths = peaks.map(|peak| peak.unwrap_or(0.0) / 1e9);
+        let mut bandwidths = all_bandwidths;
+        if !is_gpu && totals.has_merged_vmem != Some(true) {
+            bandwidths[3..].fill(0.0);
+        }
+        Some(Roof { flops: totals.peak_flops_per_s? / 1e9, bandwidths, all_bandwidths, is_gpu })
     }
 }
 
@@ -177,15 +182,16 @@ impl Efficiency {
     pub fn new(rates: &Rates, roof: &Roof) -> Self {
         let last = if roof.is_gpu { "Shm/L1" } else { "VMEM Write" };
         let compute = ratio(rates.flops, roof.flops);
-        let (mut memory, mut roofline) = (0f64, compute);
+        let (mut memory, mut busiest) = (0f64, compute);
         let mut bottleneck = (compute > 0.0).then_some(("Compute", rates.intensity));
         for (index, name) in ["HBM", "CMEM Read", "CMEM Write", "VMEM Read", last].into_iter().enumerate() {
-            let utilization = ratio(rates.bandwidths[index] * GIB, roof.bandwidths[index]);
-            memory = memory.max(utilization);
-            if utilization > roofline {
-                (roofline, bottleneck) = (utilization, Some((name, rates.intensities[index])));
+            let utilization = |peaks: [f64; 5]| ratio(rates.bandwidths[index] * GIB, peaks[index]);
+            memory = memory.max(utilization(roof.bandwidths));
+            if utilization(roof.all_bandwidths) > busiest {
+                (busiest, bottleneck) = (utilization(roof.all_bandwidths), Some((name, rates.intensities[index])));
             }
         }
+        let roofline = compute.max(memory);
         Efficiency {
             compute,
             memory,

@@ -100,8 +100,8 @@ fn assign(trace: &mut Trace, is_stated: bool) {
     trace.calls.iter_mut().for_each(|call| call.step = timeline.step_at(call.span.start));
     trace.frames.iter_mut().for_each(|frame| frame.step = timeline.step_at(frame.span.start));
     trace.memory.iter_mut().for_each(|record| record.step = timeline.step_at(record.time));
-    for kernel in trace.kernels.iter_mut() {
-        kernel.step = kernel.step.filter(|_| is_stated).or_else(|| trace.calls[kernel.call?].step);
+    for kernel in trace.kernels.iter_mut().filter(|_| !is_stated) {
+        kernel.step = kernel.call.and_then(|call| trace.calls[call].step);
     }
 }
 

@@ -111,10 +111,10 @@ impl Steps {
         steps.by_group = steps.groups.with_ids().map(|(step, group)| (group.id, step)).collect();
         for mark in &host.marks {
             let grouped = mark.group.and_then(|group| steps.by_group.get(&group).copied());
-            if let Some(step) = grouped.or_else(|| steps.at(mark.span.start)) {
-                steps.by_correlation.extend(mark.correlation.map(|correlation| (correlation, step)));
-                steps.by_link.extend(mark.producer.map(|link| (link, step)));
-            }
+            // ROCm puts launches on lines of their own, which no root reaches.
+            let launched_in = grouped.or_else(|| steps.at(mark.span.start));
+            steps.by_correlation.extend(mark.correlation.zip(launched_in));
+            steps.by_link.extend(mark.producer.zip(grouped));
         }
         steps.state(builder);
         Ok(steps)
@@ -142,6 +142,11 @@ impl Steps {
     pub fn at(&self, picos: i64) -> Option<StepId> {
         let step = StepId::new(self.groups.partition_point(|group| group.span.start <= picos).checked_sub(1)?);
         self.groups[step].span.holds(picos).then_some(step)
+    }
+
+    /// Whether the steps were found from the host's roots, so that the devices' events do not name them.
+    pub fn are_derived(&self) -> bool {
+        !self.is_grouped
     }
 
     pub fn of_group(&self, group: Option<i64>) -> Option<StepId> {

@@ -29,6 +29,7 @@ pub fn launches(plane: &Plane, builder: &mut Builder, links: &mut HashSet<Link>)
 /// A run of a program or a step, which the ops inside it inherit from.
 struct Frame {
     span: Span,
+    device_span: Span,
     step: Option<StepId>,
     correlation: Option<i64>,
 }
@@ -105,6 +106,21 @@ struct Core<'p, 'a> {
 }
 
 impl Core<'_, '_> {
+    /// The span of each step on this core. Under the host's steps, the core's own take their programs' steps, and
+    /// those outside any do not count.
+    fn step_spans(&mut self, follow_host: bool) -> HashMap<StepId, Span> {
+        if follow_host {
+            self.steps
+                .0
+                .iter_mut()
+                .for_each(|frame| frame.step = self.modules.around(frame.span).and_then(|it| it.step));
+            self.steps.0.retain(|frame| frame.step.is_some());
+        }
+        self.watched = Span::around(self.steps.0.iter().map(|frame| frame.device_span));
+        let runs = self.steps.0.chunk_by(|a, b| a.step == b.step);
+        runs.filter_map(|run| run[0].step.zip(Span::around(run.iter().map(|frame| frame.device_span)))).collect()
+    }
+
     fn watch(&mut self, span: Span) {
         self.watched = Span::around(self.watched.into_iter().chain([span]));
     }
@@ -119,28 +135,24 @@ impl Tpus<'_, '_> {
     pub fn read(&mut self, plane: &Plane, device: i64, builder: &mut Builder) -> Result<(), ReadError> {
         let (modules, steps, instructions) = Default::default();
         let mut core = Core { plane, device, modules, steps, instructions, watched: None };
-        let mut step_times: HashMap<StepId, i64> = HashMap::default();
         for line in plane.lines.iter().filter(|line| line.name != OPS_LINE) {
             builder.read_line(plane, line, |builder, thread, event| {
-                let (span, stats) = (event.span, &event.stats);
+                let (span, device_span, stats) = (event.span, device_span(event), &event.stats);
                 if line.name == MODULES_LINE {
                     let correlation = steps::consumer(stats).map(|link| link.1);
-                    core.modules.0.push(Frame { span, step: self.steps.of_event(stats), correlation });
+                    core.modules.0.push(Frame { span, device_span, step: self.steps.of_event(stats), correlation });
                 } else if line.name == "Steps" {
                     let step = self.steps.of_group(steps::device_group(&event.metadata.name, stats));
-                    core.watch(device_span(event));
-                    core.steps.0.push(Frame { span, step, correlation: None });
-                    if let Some(time) = step.map(|step| step_times.entry(step).or_default()) {
-                        *time = time.saturating_add(device_span(event).duration());
-                    }
+                    core.steps.0.push(Frame { span, device_span, step, correlation: None });
                 }
                 builder.keep(thread, event, &line.name);
                 Ok(())
             })?;
         }
         [&mut core.modules, &mut core.steps].into_iter().for_each(|it| it.0.sort_by_key(|frame| frame.span.start));
+        let step_spans = core.step_spans(self.steps.are_derived());
         plane.lines_named(OPS_LINE).try_for_each(|line| self.read_ops(&mut core, line, builder))?;
-        self.ops.end_core(core.watched.map_or(0, Span::duration), &step_times);
+        self.ops.end_core(core.watched.map_or(0, Span::duration), &step_spans);
         Ok(())
     }
 

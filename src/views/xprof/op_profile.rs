@@ -174,8 +174,8 @@ impl Tree<'_> {
         let text = |text: &Option<Text>| text.clone().unwrap_or_default();
         let id = |id: &Option<Text>| id.clone().unwrap_or_else(|| "0".into());
         let dimensions = op.layout.as_deref().and_then(|layout| serde_json::from_str::<Value>(layout).ok());
-        // XProf marks an instruction without a source by line -1 where it reads the HLO, and by 0 elsewhere.
-        let is_from_hlo = op.program_id.is_some() && self.profile.totals.hardware.as_deref() == Some("GPU");
+        // XProf marks an instruction without a source by line -1 on a GPU, and by 0 elsewhere.
+        let is_on_gpu = !is_idle(op) && self.profile.totals.hardware.as_deref() == Some("GPU");
         let instruction = Instruction {
             expression: text(&op.long_name),
             provenance: text(&op.provenance),
@@ -186,7 +186,7 @@ impl Tree<'_> {
             program_id: id(&op.program_id),
             source_info: SourceInfo {
                 file_name: text(&op.source_file),
-                line_number: op.source_line.unwrap_or(-i64::from(is_from_hlo)),
+                line_number: op.source_line.unwrap_or(-i64::from(is_on_gpu)),
                 stack_frame: text(&op.stack_frame),
             },
             ..Default::default()

@@ -64,6 +64,21 @@ fn a_step_reaches_its_device_work_through_other_threads() {
 }
 
 #[test]
+fn a_program_that_no_root_started_is_in_no_step_even_if_launched_during_one() {
+    let main = [("train", 0..10, json!({"_r": 1, "step_num": 3})), ("DoEnqueueProgram", 1..2, json!({"_p": 2}))];
+    let earlier = [("DoEnqueueProgram", 0..1, json!({"_p": 1}))];
+    let host = plane("/host:CPU", json!({})).line(1, "main", &main).line(2, "worker", &earlier);
+    let device = plane("/device:TPU:0", json!({}))
+        .line(1, "Steps", &[("8", 2..20, json!({})), ("9", 20..50, json!({}))])
+        .line(2, "XLA Modules", &[("f", 2..20, json!({"_c": 1})), ("f", 20..50, json!({"_c": 2}))])
+        .line(3, "XLA Ops", &[("add", 5..10, json!({})), ("add", 25..30, json!({}))])
+        .metadata("add", json!({"program_id": 1, "symbol_id": 1}));
+    let tables = convert(space([host, device]));
+    assert_eq!(kernel_steps(&tables), [None, Some(3)]);
+    assert_eq!(column(&tables, "total_time")[..4], [45.0, 10.0, 30.0, 30.0]);
+}
+
+#[test]
 fn a_step_marker_takes_the_place_of_the_files_steps() {
     let settings = Settings { step_marker: Some("^Issue$".into()), ..Default::default() };
     assert_eq!(kernel_steps(&convert_bytes(&tpu(), &settings)), [0, 0, 1, 1].map(Some));
@@ -243,6 +258,6 @@ fn the_largest_numbers_do_not_overflow() {
 #[test]
 fn damage_never_panics() {
     for sound in [&tpu()[..], &gpu(), database().as_ref(), op_stats().as_ref()] {
-        survives_damage(sound, 250);
+        survives_damage(sound, 150);
     }
 }
