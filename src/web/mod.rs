@@ -32,6 +32,9 @@ const PLUGIN_PREFIX: &str = "/data/plugin/pytorch_profiler";
 /// How long answers under way get to finish after a signal.
 const GRACE: Duration = Duration::from_secs(3);
 
+/// polars plans a query recursively, in large frames, and outgrows a thread's usual 2 MB.
+const STACK_BYTES: usize = 32 << 20;
+
 pub struct Options {
     pub lake: PathBuf,
     pub host: String,
@@ -46,7 +49,11 @@ pub struct Options {
 /// Serves until SIGINT or SIGTERM. `listening` is called once requests can be made.
 pub fn serve(options: &Options, listening: impl FnOnce(SocketAddr)) -> Result<()> {
     let shared = Arc::new(Shared::open(options)?);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()?;
     let served = runtime.block_on(async {
         let (host, port) = (options.host.trim_matches(['[', ']']), options.port);
         let listener =

@@ -45,6 +45,8 @@ async fn answer(
     let (mut params, mut selection) = (Vec::new(), Selection::default());
     for (name, value) in pairs {
         match (name.as_str(), value.as_str()) {
+            // A dashboard sends a variable that is not set as an empty value.
+            (_, "") => {}
             _ if query.params.iter().any(|param| param.name == name) => params.push((name, value)),
             ("format", "json" | "csv") => as_csv = value == "csv",
             ("format", _) => return Err(Failure(StatusCode::BAD_REQUEST, "`format` must be json or csv".into())),

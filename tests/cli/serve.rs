@@ -153,6 +153,15 @@ fn shipped_queries_take_values_and_never_sql() {
     assert_eq!(server.get("/query/SELECT%201").status, 404);
 }
 
+#[test]
+fn every_shipped_query_answers() {
+    let folder = lake_of_two_ranks(&[]);
+    let server = Server::start(&folder.path().join("lake"), &[]);
+    for query in server.get("/query").json().as_array().unwrap() {
+        assert!(server.get(&format!("/query/{}", query["name"].as_str().unwrap())).json().is_array(), "{query}");
+    }
+}
+
 #[cfg(unix)]
 #[test]
 fn a_signal_stops_the_server_cleanly() {
