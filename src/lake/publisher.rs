@@ -48,6 +48,7 @@ pub struct Publisher<'a> {
     notify: Notify<'a>,
     /// Kept between publishes, with the manifest that it belongs to.
     ledger: Option<(Manifest, Ledger)>,
+    has_set_up: bool,
 }
 
 impl<'a> Publisher<'a> {
@@ -56,7 +57,7 @@ impl<'a> Publisher<'a> {
         if Manifest::read(root)?.is_none() && !root.join(layout::CLAIM).exists()? {
             bail!("{root} is not a lake, and nothing is staged there. `tracemill convert` makes one");
         }
-        Ok(Publisher { root, params_sql, notify, ledger: None })
+        Ok(Publisher { root, params_sql, notify, ledger: None, has_set_up: false })
     }
 
     /// Publishes the finished stagings. Before that it makes or upgrades the lake, and ends an interrupted publish.
@@ -121,8 +122,9 @@ impl<'a> Publisher<'a> {
         lock: &dyn Lock,
         work: impl FnOnce(&mut Self, Manifest, &dyn Lock) -> Result<T>,
     ) -> Result<T> {
-        let root = self.root;
-        let prepared = plan::recover(root, lock).and_then(|()| setup::make_current(root, self.params_sql, lock));
+        let (root, seen) = (self.root, self.has_set_up);
+        let prepared = plan::recover(root, lock).and_then(|()| setup::make_current(root, self.params_sql, seen, lock));
+        self.has_set_up = prepared.is_ok();
         prepared.and_then(|manifest| work(self, manifest, lock)).inspect_err(|_| plan::abandon(root, lock))
     }
 

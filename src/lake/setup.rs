@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
 use super::manifest::Manifest;
@@ -39,11 +39,13 @@ pub fn has_published(root: &Location) -> bool {
 }
 
 /// Returns the manifest of a lake that has all tables and columns of this release.
-pub fn make_current(root: &Location, params_sql: &str, lock: &dyn Lock) -> Result<Manifest> {
+///
+/// Until the first publish nothing is flushed, so a power cut may have emptied the files of a new lake. They are
+/// written again unless this process has `seen` to them.
+pub fn make_current(root: &Location, params_sql: &str, seen: bool, lock: &dyn Lock) -> Result<Manifest> {
     let manifest = match Manifest::read(root)? {
         Some(manifest) if manifest.generation > 0 && manifest.is_outdated() => upgrade(root, &manifest, lock)?,
-        Some(manifest) if manifest.generation > 0 => manifest,
-        // Until the first publish nothing was flushed, so a power cut may have emptied the files.
+        Some(manifest) if manifest.generation > 0 || seen => manifest,
         _ => return create(root, params_sql),
     };
     let (file, sql) = (root.join(layout::SQL), sql(params_sql));
@@ -54,6 +56,8 @@ pub fn make_current(root: &Location, params_sql: &str, lock: &dyn Lock) -> Resul
 }
 
 fn create(root: &Location, params_sql: &str) -> Result<Manifest> {
+    let is_new = !root.join(layout::trace_page(0)).exists()?;
+    ensure!(is_new, "{root} holds traces, but its {} is missing or is not its own", layout::MANIFEST);
     let work = root.join(layout::WORK);
     // A table's folder appears with its file in it, where the store can do that.
     let create_table = |table: &'static Table| {

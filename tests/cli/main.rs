@@ -3,12 +3,17 @@
 #![allow(dead_code)]
 
 mod analyses;
+mod captures;
+mod convert;
 mod diff;
 mod frameworks;
+mod incremental;
 mod query;
 mod regressions;
 mod schema;
 mod serve;
+mod site;
 mod summary;
 mod support;
+mod survival;
 mod view;
