@@ -64,7 +64,7 @@ pub fn dry_run(request: &Request) -> Result<DryRun> {
     let mut plan = DryRun { report, ..DryRun::default() };
     for task in survey::survey(request, &found, &Inputs::read(&root)?) {
         let action = if task.action.converts() && is_other_file(&task) { Action::NotATrace } else { task.action };
-        let (source, bytes) = (task.input.location.to_string(), task.input.fingerprint.size);
+        let (source, bytes) = (found.path_by_root(task.input), task.input.fingerprint.size);
         let intent = Intent { source, run: task.run.to_string(), bytes, action };
         if action.converts() {
             plan.inputs.push(intent);
@@ -76,16 +76,17 @@ pub fn dry_run(request: &Request) -> Result<DryRun> {
     Ok(plan)
 }
 
-/// Reads only until the reader asks for memory, by when it knows what the file is.
+/// Reads only the start of a file. A reader asks for memory each time that it reads on.
 fn is_other_file(task: &Task) -> bool {
-    struct NoMemory;
-    impl Budget for NoMemory {
+    const PIECES: usize = 16;
+    struct Glance(AtomicUsize);
+    impl Budget for Glance {
         fn need(&self, _bytes: u64) -> Result<(), OverBudget> {
-            Err(OverBudget(String::new()))
+            if self.0.fetch_add(1, Ordering::Relaxed) < PIECES { Ok(()) } else { Err(OverBudget(String::new())) }
         }
     }
     let placed = Placed { input: task.input, run: &task.run, job: None };
-    let read = || placed.read(ReadOptions { budget: &NoMemory, spare_core: false });
+    let read = || placed.read(ReadOptions { budget: &Glance(AtomicUsize::new(0)), spare_core: false });
     !task.input.must_be_trace && one::guarded(read).is_err_and(|error| one::is_passed_over(task.input, &error))
 }
 
@@ -111,14 +112,14 @@ pub fn convert(request: &Request, progress: &dyn Progress) -> Result<Report> {
     for task in survey::survey(request, &found, &known) {
         if task.action.converts() { tasks.push(task) } else { task.action.count(&mut report) }
     }
-    warn_of_unlabelled(request, &found, &tasks, progress);
+    warn_of_unlabelled(request, &tasks, progress);
     survey::schedule(&mut tasks, jobs);
     progress.begin(tasks.len(), tasks.iter().map(|task| task.input.fingerprint.size).sum());
 
     let memory = MemoryPool::new(request.memory.unwrap_or_else(default_budget));
     let held = if tasks.is_empty() { Default::default() } else { survey::held_traces(&known) };
     let batch = Batch {
-        stager: Stager { request, found: &found, root: &root, options, held, memory },
+        stager: Stager { request, root: &root, options, held, memory },
         tasks: &tasks,
         waiting,
         jobs,
@@ -141,9 +142,9 @@ pub fn convert(request: &Request, progress: &dyn Progress) -> Result<Report> {
     Ok(report)
 }
 
-fn warn_of_unlabelled(request: &Request, found: &Found, tasks: &[Task], progress: &dyn Progress) {
+fn warn_of_unlabelled(request: &Request, tasks: &[Task], progress: &dyn Progress) {
     let Some(labels) = &request.path_labels else { return };
-    let paths = tasks.iter().filter(|task| task.input.must_be_trace).map(|task| found.relative_path(task.input));
+    let paths = tasks.iter().filter(|task| task.input.must_be_trace).map(|task| &*task.input.relative_path);
     let mut unlabelled = paths.filter(|path| labels.of(path).is_none());
     if let Some(first) = unlabelled.next() {
         progress.say(&format!("--path-labels does not fit {} of the paths, such as {first}", unlabelled.count() + 1));

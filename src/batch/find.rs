@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
-use std::path::{Path, PathBuf};
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use foldhash::{HashMap, HashSet};
 
 use super::names;
@@ -25,15 +27,18 @@ impl std::fmt::Display for Failure {
 }
 
 pub struct Input {
+    /// Without links to folders, so that a file is one input by whichever way it is reached.
     pub location: Location,
+    /// From the root, by the way that it was reached. This names it.
+    pub relative_path: Box<str>,
     pub fingerprint: Fingerprint,
     /// It was named itself or has a trace's suffix, so it fails if it is no trace.
     pub must_be_trace: bool,
 }
 
 impl Input {
-    pub fn file_name(&self) -> Cow<'_, str> {
-        file_name(&self.location.path)
+    pub fn file_name(&self) -> &str {
+        self.relative_path.rsplit('/').next().unwrap_or_default()
     }
 }
 
@@ -42,6 +47,7 @@ fn file_name(path: &Path) -> Cow<'_, str> {
 }
 
 pub struct Found {
+    /// As the user spelled it.
     pub root: Location,
     /// Sorted by path.
     pub inputs: Vec<Input>,
@@ -52,73 +58,99 @@ pub struct Found {
 }
 
 impl Found {
-    /// The input's path from the root, with `/` between parts.
-    pub fn relative_path<'a>(&self, input: &'a Input) -> Cow<'a, str> {
-        escaped(input.location.path.strip_prefix(&self.root.path).unwrap_or(&input.location.path).as_os_str())
-    }
-
     /// The input's folder from the root, or the root's own name.
     pub fn run(&self, input: &Input) -> String {
-        if let Some((folder, _)) = self.relative_path(input).rsplit_once('/') {
+        if let Some((folder, _)) = input.relative_path.rsplit_once('/') {
             return folder.to_owned();
         }
         let bucket = || self.root.store.origin().rsplit_once('/').map_or("root", |(_, bucket)| bucket);
         self.root.path.file_name().map_or_else(|| bucket().to_owned(), |name| escaped(name).into_owned())
     }
+
+    /// What to name, with this root, for the input to get the same run in another call.
+    pub fn path_by_root(&self, input: &Input) -> String {
+        match input.location.same_store(&self.root) {
+            true => self.root.join(&*input.relative_path).to_string(),
+            false => input.location.to_string(),
+        }
+    }
+}
+
+/// A path or URL that the user gave.
+struct Named {
+    real: Location,
+    /// Absolute, with its links kept.
+    spelled: PathBuf,
+    kind: io::Result<Kind>,
+}
+
+impl Named {
+    fn new(given: &Path) -> Result<Self> {
+        let real = Location::parse(given)?;
+        // After a link, `..` leads elsewhere than it seems to.
+        let is_plain = real.store.origin().is_empty() && !given.components().any(|part| part == Component::ParentDir);
+        let spelled = if is_plain { std::path::absolute(given)?.components().collect() } else { real.path.clone() };
+        let kind = real.store.stat(&real.path).and_then(|kind| kind.ok_or(io::Error::other("no such file or folder")));
+        Ok(Named { real, spelled, kind })
+    }
+
+    fn folder(&self) -> &Path {
+        self.spelled.parent().filter(|_| !matches!(self.kind, Ok(Kind::Folder))).unwrap_or(&self.spelled)
+    }
+
+    /// Its path from `root`, which may be spelled through other links.
+    fn under(&self, root: &Named) -> Option<&Path> {
+        let is_root = |folder: &&Path| folder.canonicalize().is_ok_and(|real| real == root.real.path);
+        let by_link = || self.spelled.strip_prefix(self.spelled.ancestors().find(is_root)?).ok();
+        let by_spelling = self.spelled.strip_prefix(&root.spelled).ok();
+        by_spelling.or_else(|| self.real.path.strip_prefix(&root.real.path).ok()).or_else(by_link)
+    }
 }
 
 /// Walks what was named. The files of `lake`, and of any other lake on the way, are left out.
 pub fn find(named: &[impl AsRef<Path>], root: Option<&Path>, lake: Option<&Location>) -> Result<Found> {
-    let named: Vec<Location> = named.iter().map(Location::parse).collect::<Result<_>>()?;
-    let Some(first) = named.first() else { bail!("no input was named") };
-    let mut found = Found { root: first.clone(), inputs: Vec::new(), passed_over: 0, unreachable: Vec::new() };
-    let mut folders = Vec::new();
+    let named: Vec<Named> = named.iter().map(|given| Named::new(given.as_ref())).collect::<Result<_>>()?;
+    let is_given = root.is_some();
+    let root = root.map_or_else(|| common_root(&named), Named::new)?;
+    ensure!(!matches!(root.kind, Ok(Kind::File(_))), "--root {} is not a folder", root.real);
+    let spelled_root = root.real.at(root.spelled.clone());
+    let mut found = Found { root: spelled_root, inputs: Vec::new(), passed_over: 0, unreachable: Vec::new() };
     let mut any_reached = false;
-    for location in &named {
-        let kind = location.store.stat(&location.path);
-        let is_folder = matches!(kind, Ok(Some(Kind::Folder)));
-        folders
-            .push(location.at(location.path.ancestors().nth(usize::from(!is_folder)).unwrap_or(Path::new("/")).into()));
-        let reached = match kind {
-            Ok(Some(Kind::Folder)) => walk(location, lake, &mut found),
-            Ok(Some(Kind::File(fingerprint))) => {
-                found.inputs.push(Input { location: location.clone(), fingerprint, must_be_trace: true });
+    for given in &named {
+        let relative = given.under(&root).filter(|_| !is_given || given.real.same_store(&root.real));
+        let relative = relative.with_context(|| format!("{} is not under --root {}", given.real, found.root))?;
+        let reached = match given.kind {
+            Ok(Kind::Folder) => walk(&given.real, relative, lake, &mut found).map_err(|error| error.to_string()),
+            Ok(Kind::File(fingerprint)) => {
+                let (location, relative_path) = (given.real.clone(), escaped(relative.as_os_str()).into());
+                found.inputs.push(Input { location, relative_path, fingerprint, must_be_trace: true });
                 Ok(())
             }
-            Ok(None) => Err(std::io::Error::other("no such file or folder")),
-            Err(error) => Err(error),
+            Err(ref error) => Err(error.to_string()),
         };
-        match reached {
-            Ok(()) => any_reached = true,
-            Err(error) => found.unreachable.push(Failure { source: location.to_string(), error: error.to_string() }),
-        }
+        any_reached |= reached.is_ok();
+        found.unreachable.extend(reached.err().map(|error| Failure { source: given.real.to_string(), error }));
     }
     ensure!(any_reached, "{}", found.unreachable.iter().map(Failure::to_string).collect::<Vec<_>>().join("\n"));
-    found.root = choose_root(root, &folders)?;
-    fn order(input: &Input) -> (&str, &std::ffi::OsStr) {
+    fn order(input: &Input) -> (&str, &OsStr) {
         (input.location.store.origin(), input.location.path.as_os_str())
     }
-    found.inputs.sort_unstable_by(|a, b| order(a).cmp(&order(b)).then(b.must_be_trace.cmp(&a.must_be_trace)));
+    found.inputs.sort_by(|a, b| order(a).cmp(&order(b)).then(b.must_be_trace.cmp(&a.must_be_trace)));
     found.inputs.dedup_by(|a, b| order(a) == order(b));
     Ok(found)
 }
 
-fn choose_root(given: Option<&Path>, folders: &[Location]) -> Result<Location> {
-    if let Some(given) = given {
-        let root = Location::parse(given)?;
-        if let Some(outside) = folders.iter().find(|f| !f.same_store(&root) || !f.path.starts_with(&root.path)) {
-            bail!("{outside} is not under --root {root}");
-        }
-        return Ok(root);
+fn common_root(named: &[Named]) -> Result<Named> {
+    let first = named.first().context("no input was named")?;
+    let mut spelled = first.folder().to_owned();
+    for given in named {
+        while !given.folder().starts_with(&spelled) && spelled.pop() {}
     }
-    let mut root = folders[0].clone();
-    for folder in folders {
-        while !folder.path.starts_with(&root.path) && root.path.pop() {}
-    }
-    Ok(root)
+    Ok(Named { real: first.real.at(spelled.clone()), spelled, kind: Ok(Kind::Folder) })
 }
 
-fn walk(folder: &Location, lake: Option<&Location>, found: &mut Found) -> std::io::Result<()> {
+/// `relative` is the folder's path from the root.
+fn walk(folder: &Location, relative: &Path, lake: Option<&Location>, found: &mut Found) -> io::Result<()> {
     let own_lake = lake.filter(|lake| lake.same_store(folder)).map(|lake| lake.path.as_path());
     let hidden_folders = Cell::new(0);
     let skip = |path: &Path| {
@@ -127,14 +159,14 @@ fn walk(folder: &Location, lake: Option<&Location>, found: &mut Found) -> std::i
         name.starts_with('.') || (path.parent() == own_lake && lake::is_own_name(&name))
     };
     let mut files: Vec<(PathBuf, Fingerprint)> = Vec::new();
-    folder.store.walk(&folder.path, &skip, &mut |path, fingerprint| match fingerprint {
+    let mut visit = |path, fingerprint: io::Result<Fingerprint>| match fingerprint {
         Ok(fingerprint) => files.push((path, fingerprint)),
         Err(error) => {
-            found
-                .unreachable
-                .push(Failure { source: folder.at(path).to_string(), error: format!("cannot be listed: {error}") });
+            let error = format!("cannot be listed: {error}");
+            found.unreachable.push(Failure { source: folder.at(path).to_string(), error });
         }
-    })?;
+    };
+    let links = folder.store.walk_through_links(&folder.path, &skip, &mut visit)?;
     leave_out_lakes(&mut files, own_lake);
     let all = files.len();
     leave_out_twins(&mut files);
@@ -142,7 +174,8 @@ fn walk(folder: &Location, lake: Option<&Location>, found: &mut Found) -> std::i
     found.passed_over += all - files.len() + hidden_folders.get();
     found.inputs.extend(files.into_iter().map(|(path, fingerprint)| Input {
         must_be_trace: names::has_trace_suffix(&file_name(&path)),
-        location: folder.at(path),
+        relative_path: escaped(relative.join(path.strip_prefix(&folder.path).unwrap_or(&path)).as_os_str()).into(),
+        location: folder.at(links.real_path(path)),
         fingerprint,
     }));
     Ok(())

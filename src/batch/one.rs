@@ -50,7 +50,7 @@ pub fn is_passed_over(input: &Input, error: &ReadError) -> bool {
     !input.must_be_trace
         && match error {
             ReadError::NotATrace(_) => true,
-            ReadError::Io(_) => !names::could_be_trace(&input.file_name()),
+            ReadError::Io(_) => !names::could_be_trace(input.file_name()),
             _ => false,
         }
 }
@@ -63,7 +63,7 @@ impl Placed<'_> {
 
     pub fn trace_id(&self, content_hash: Option<u64>) -> Text {
         let name = self.input.file_name();
-        identity::trace_id(self.run, FileName::parse(&name).worker, &name, content_hash)
+        identity::trace_id(self.run, FileName::parse(name).worker, name, content_hash)
     }
 
     pub fn analyse(&self, read: ReadTrace, options: &Options) -> Result<NamedTrace, ReadError> {
@@ -84,8 +84,7 @@ impl Placed<'_> {
 
     /// Fills in what follows from the input's name and place.
     fn identify(&self, row: &mut TraceRow, content_hash: Option<u64>, rank: Option<i64>) -> Keys {
-        let file_name = self.input.file_name();
-        let name = FileName::parse(&file_name);
+        let name = FileName::parse(self.input.file_name());
         let fingerprint = self.input.fingerprint;
         row.worker = name.worker.into();
         row.source = self.input.location.to_string().into();

@@ -7,7 +7,6 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::budget::MemoryPool;
-use super::find::Found;
 use super::names::{FileName, without_compression};
 use super::one::{self, NamedTrace, Placed};
 use super::request::{Recipe, Request, TableSet};
@@ -39,7 +38,6 @@ enum Stop {
 
 pub struct Stager<'a> {
     pub request: &'a Request,
-    pub found: &'a Found,
     pub root: &'a Location,
     pub options: Options,
     pub held: HashMap<&'a str, &'a InputRecord>,
@@ -76,8 +74,7 @@ impl Stager<'_> {
 
     fn recipe(&self, task: &Task) -> Cow<'_, Recipe> {
         let mut recipe = Cow::Borrowed(&self.request.recipe);
-        let from_path =
-            self.request.path_labels.as_ref().and_then(|labels| labels.of(&self.found.relative_path(task.input)));
+        let from_path = self.request.path_labels.as_ref().and_then(|labels| labels.of(&task.input.relative_path));
         for (key, value) in from_path.into_iter().flatten() {
             recipe.to_mut().labels.entry(key).or_insert(value);
         }
@@ -158,7 +155,7 @@ fn placed<'a>(task: &'a Task, recipe: &'a Recipe) -> Placed<'a> {
 }
 
 fn stamp(task: &Task) -> Option<u64> {
-    FileName::parse(&task.input.file_name()).stamp
+    FileName::parse(task.input.file_name()).stamp
 }
 
 fn label_rows(recipe: &Recipe) -> Rows {
@@ -170,5 +167,5 @@ fn label_rows(recipe: &Recipe) -> Rows {
 /// Traces compress about twelve times, and their events take a third of their text. A wrong guess costs only time.
 fn memory_guess(task: &Task) -> u64 {
     let (name, size) = (task.input.file_name(), task.input.fingerprint.size);
-    if without_compression(&name).len() < name.len() { size.saturating_mul(4) } else { size / 3 }
+    if without_compression(name).len() < name.len() { size.saturating_mul(4) } else { size / 3 }
 }

@@ -62,7 +62,7 @@ pub fn is_older(release: &str) -> bool {
 /// The inputs of this shard, each with its run and what to do about it.
 pub fn survey<'a>(request: &Request, found: &'a Found, known: &Inputs) -> impl Iterator<Item = Task<'a>> {
     let renames = request.force && (request.root.is_some() || request.run_prefix.is_some());
-    let in_shard = |input: &&Input| request.shard.is_none_or(|shard| shard.takes(&found.relative_path(input)));
+    let in_shard = |input: &&Input| request.shard.is_none_or(|shard| shard.takes(&input.relative_path));
     found.inputs.iter().filter(in_shard).map(move |input| {
         let source = input.location.to_string();
         let kept_run = known.in_any_compression(&source).next().filter(|_| !renames).map(|record| record.run.clone());
@@ -100,7 +100,7 @@ pub fn schedule(tasks: &mut [Task], jobs: usize) {
     let total = tasks.iter().map(size).fold(0, u64::saturating_add);
     let giant = total / (jobs as u64).saturating_mul(4);
     tasks.sort_by_cached_key(|task| {
-        let time = FileName::parse(&task.input.file_name()).stamp.unwrap_or(task.input.fingerprint.modified_ns as u64);
+        let time = FileName::parse(task.input.file_name()).stamp.unwrap_or(task.input.fingerprint.modified_ns as u64);
         (size(task) <= giant, task.run.clone(), time)
     });
     tasks.chunks_mut(ROUND_TRACES).for_each(|round| round.sort_by_key(|task| Reverse(size(task))));

@@ -78,7 +78,12 @@ impl<'a> Change<'a> {
         }
         match staged {
             _ if stays_out => input.fate = Fate::Removed,
-            Some((path, trace)) if is_wanted => self.insert(Arrival { path, trace }),
+            Some((path, mut trace)) if is_wanted => {
+                if let Some(held) = self.ledger.get(&trace.record.trace_id).filter(|held| !gives_way(held, &input)) {
+                    (trace.record.source, trace.record.source_bytes) = (held.source.clone(), held.source_bytes);
+                }
+                self.insert(Arrival { path, trace });
+            }
             _ => self.follow_move(&input),
         }
         if is_latest {
@@ -127,10 +132,10 @@ impl<'a> Change<'a> {
         old.condition != Condition::Whole || self.ledger.run(&old.run).any(replaces)
     }
 
-    /// A trace that was compressed or moved gets its new path. Of two copies, the first by name is the source.
+    /// A trace that was compressed or moved gets its new path.
     fn follow_move(&mut self, input: &InputRecord) {
         let Some(held) = input.trace_id.as_ref().and_then(|trace_id| self.ledger.get(trace_id)) else { return };
-        if held.source != input.source && (input.source < held.source || is_gone(&held.source)) {
+        if held.source != input.source && gives_way(held, input) {
             self.edit(&held.trace_id.clone(), |record| {
                 record.source = input.source.clone();
                 record.source_bytes = i64::try_from(input.fingerprint.size).ok();
@@ -291,6 +296,12 @@ impl<'a> Change<'a> {
     }
 }
 
+/// Whether an input with the same content becomes a trace's source. Of two copies, the first by name does.
+fn gives_way(held: &TraceRecord, input: &InputRecord) -> bool {
+    input.source <= held.source || is_gone(&held.source)
+}
+
+/// A source with escaped bytes cannot be looked for.
 fn is_gone(source: &str) -> bool {
-    Location::parse(source).and_then(|file| file.exists()).is_ok_and(|exists| !exists)
+    !source.contains("\\x") && Location::parse(source).and_then(|file| file.exists()).is_ok_and(|exists| !exists)
 }

@@ -46,11 +46,7 @@ pub fn group<'a>(run: impl Iterator<Item = &'a TraceRecord>) -> Grouping {
 
 fn spans<'a>(run: impl Iterator<Item = &'a TraceRecord>) -> Vec<(&'a TraceRecord, Text)> {
     let mut traces: Vec<_> = run.collect();
-    traces.sort_unstable_by_key(|&trace| {
-        // A clock that is not wall time still orders the traces of one worker better than a copied file's time does,
-        // but it starts anew with the machine, so it only breaks ties.
-        (&trace.worker, trace.stamp, trace.started_at, trace.time, &trace.trace_id)
-    });
+    traces.sort_unstable_by_key(|&trace| (&trace.worker, trace.stamp, trace.started_at, trace.time, &trace.trace_id));
     let of_worker = |traces: &[&'a TraceRecord]| match traces {
         [lone] if lone.stamp.is_none() => vec![(*lone, Text::from("default"))],
         _ => traces.iter().zip(1..).map(|(&trace, number): (_, u64)| (trace, number.to_string().into())).collect(),
@@ -112,7 +108,7 @@ impl<'a> Cluster<'a> {
 /// missing, its place is not taken by the same rank's next trace.
 fn by_time(mut clusters: Vec<Cluster<'_>>) -> Vec<Vec<&TraceRecord>> {
     clusters.sort_unstable_by_key(|cluster| (cluster.start, seat(cluster.traces[0]), &cluster.traces[0].trace_id));
-    // Gap `n` lies before trace `n`. A cluster is a stretch of traces, is kept at its first, and its ends know each other.
+    // Gap `n` lies before trace `n`. A cluster is a stretch of traces, kept at its first, whose ends know each other.
     let mut gaps: Vec<usize> = (1..clusters.len()).collect();
     gaps.sort_by_key(|&gap| clusters[gap].start - clusters[gap - 1].start);
     let mut other_end: Vec<usize> = (0..clusters.len()).collect();

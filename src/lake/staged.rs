@@ -1,7 +1,9 @@
 //! Reads stagings back, and tells finished ones from those that are under way or were abandoned.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use arrow::array::RecordBatch;
+use arrow::buffer::Buffer;
+use arrow_ipc::reader::StreamDecoder;
 use foldhash::HashMap;
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_64;
@@ -85,6 +87,7 @@ pub fn read(root: &Location, name: &str) -> Result<Found> {
     let unfinished = if parsed.is_abandoned() { Found::Abandoned } else { Found::UnderWay };
     let folder = root.join(path(name));
     let Some(manifest) = folder.join(staging::MANIFEST).read()? else { return Ok(unfinished) };
+    let manifest = Buffer::from_vec(manifest);
     let Some((header, body)) = split(&manifest) else { return Ok(unfinished) };
     #[derive(Deserialize)]
     struct Version {
@@ -100,7 +103,11 @@ pub fn read(root: &Location, name: &str) -> Result<Found> {
             return Ok(unfinished);
         }
     }
-    let trace = header.trace.map(|trace| read_trace(trace, body)).transpose().with_context(damaged)?;
+    let trace = header
+        .trace
+        .map(|trace| read_trace(trace, manifest.slice(manifest.len() - body.len())))
+        .transpose()
+        .with_context(damaged)?;
     Ok(Found::Finished(Box::new(Staged { path: path(name), mode: header.mode, inputs: header.inputs, trace })))
 }
 
@@ -111,7 +118,8 @@ fn split(manifest: &[u8]) -> Option<(&[u8], &[u8])> {
     content.split_at_checked(usize::try_from(u64::from_le_bytes(*length)).ok()?)
 }
 
-fn read_trace(header: TraceHeader, mut body: &[u8]) -> Result<StagedTrace> {
+/// The rows point into `body` and are not copied.
+fn read_trace(header: TraceHeader, mut body: Buffer) -> Result<StagedTrace> {
     let TraceHeader { record, job, view_hashes, streams, .. } = header;
     let keys = Keys {
         trace_id: record.trace_id.clone(),
@@ -122,12 +130,15 @@ fn read_trace(header: TraceHeader, mut body: &[u8]) -> Result<StagedTrace> {
     };
     let mut rows = HashMap::default();
     for (name, length) in streams {
-        let stream = body.split_off(..length).context("a stream is cut short")?;
+        ensure!(length <= body.len(), "a stream is cut short");
+        let mut stream = body.slice_with_length(0, length);
+        body.advance(length);
         let table = catalogue::named(&name).with_context(|| format!("there is no table `{name}`"))?;
-        let reader = arrow_ipc::reader::StreamReader::try_new(stream, None)?;
-        let schema = reader.schema();
-        let batch = arrow::compute::concat_batches(&schema, &reader.collect::<Result<Vec<_>, _>>()?)?;
-        let batch = conform(&batch, &table.own_schema())?;
+        let (schema, mut decoder, mut batches) = (table.own_schema(), StreamDecoder::new(), Vec::new());
+        while let Some(batch) = decoder.decode(&mut stream)? {
+            batches.push(conform(&batch, &schema)?);
+        }
+        let batch = arrow::compute::concat_batches(&schema, &batches)?;
         rows.insert(table.name, keys.attach(&Rows { table, batch })?);
     }
     let own_row = rows.remove(TraceRow::TABLE.name).context("the row of `traces` is missing")?;

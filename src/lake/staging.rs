@@ -10,7 +10,7 @@ use std::sync::{LazyLock, Mutex};
 use anyhow::{Context, Result};
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::identity;
 use super::inputs::InputRecord;
@@ -176,11 +176,16 @@ impl Staging {
     }
 
     fn seal(mut self, header: &Header, body: &[u8]) -> Result<()> {
-        let header = serde_json::to_vec(header)?;
-        let mut manifest = [&[0; 8], &(header.len() as u64).to_le_bytes()[..], &header, body].concat();
-        let checksum = xxh3_64(&manifest[8..]);
-        manifest[..8].copy_from_slice(&checksum.to_le_bytes());
-        self.folder.join(MANIFEST).write(&manifest)?;
+        let mut header = serde_json::to_vec(header)?;
+        // Aligned streams can be read in place.
+        header.resize(header.len().next_multiple_of(8), b' ');
+        let pieces = [&(header.len() as u64).to_le_bytes()[..], &header, body];
+        let mut checksum = Xxh3::new();
+        pieces.iter().for_each(|piece| checksum.update(piece));
+        write_file(&self.folder.join(MANIFEST), |file| {
+            file.write_all(&checksum.digest().to_le_bytes())?;
+            Ok(pieces.iter().try_for_each(|piece| file.write_all(piece))?)
+        })?;
         self.finished = true;
         Ok(())
     }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use bytes::Bytes;
 
-use super::{Fingerprint, Kind, Lock, Locking, Names, Ranged, Store, Upload, Visit};
+use super::{Fingerprint, Kind, Links, Lock, Locking, Names, Ranged, Store, Upload, Visit};
 
 pub struct Local;
 
@@ -68,7 +68,8 @@ struct Walk<'a, 'v> {
 }
 
 impl Walk<'_, '_> {
-    fn run(&mut self, root: &Path) -> io::Result<()> {
+    fn run(&mut self, root: &Path) -> io::Result<Links> {
+        let mut followed = Links::default();
         self.enter(root)?;
         loop {
             while let Some(folder) = self.folders.pop() {
@@ -77,11 +78,15 @@ impl Walk<'_, '_> {
                 }
             }
             if self.links.is_empty() {
-                return Ok(());
+                return Ok(followed);
             }
             // A link to a folder above the root would take in all that lies beside it.
-            let leads_on = |real: PathBuf| !root.starts_with(&real) && !(self.skip)(&real);
-            self.folders.extend(self.links.drain(..).filter(|link| link.canonicalize().is_ok_and(leads_on)));
+            for link in self.links.drain(..) {
+                if let Some(real) = link.canonicalize().ok().filter(|real| !root.starts_with(real)) {
+                    self.folders.push(link.clone());
+                    followed.0.insert(link, real);
+                }
+            }
             self.folders.sort_unstable_by(|left, right| right.cmp(left));
         }
     }
@@ -160,6 +165,10 @@ impl Store for Local {
     }
 
     fn walk(&self, folder: &Path, skip: &dyn Fn(&Path) -> bool, visit: &mut Visit) -> io::Result<()> {
+        self.walk_through_links(folder, skip, visit).map(drop)
+    }
+
+    fn walk_through_links(&self, folder: &Path, skip: &dyn Fn(&Path) -> bool, visit: &mut Visit) -> io::Result<Links> {
         Walk { skip, visit, seen: HashSet::new(), folders: Vec::new(), links: Vec::new() }.run(folder)
     }
 

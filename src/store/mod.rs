@@ -35,6 +35,17 @@ pub type Visit<'a> = dyn FnMut(PathBuf, io::Result<Fingerprint>) + 'a;
 
 pub type Names<'a> = Box<dyn Iterator<Item = io::Result<String>> + 'a>;
 
+/// Links to folders, each with the real path of its target.
+#[derive(Default)]
+pub struct Links(foldhash::HashMap<PathBuf, PathBuf>);
+
+impl Links {
+    pub fn real_path(&self, path: PathBuf) -> PathBuf {
+        let through = |link: &Path| Some(self.0.get(link)?.join(path.strip_prefix(link).ok()?));
+        if self.0.is_empty() { path } else { path.ancestors().find_map(through).unwrap_or_else(|| path.clone()) }
+    }
+}
+
 /// A file that is read in pieces.
 pub trait Ranged: Send + Sync {
     fn size(&self) -> u64;
@@ -75,6 +86,11 @@ pub trait Store: Send + Sync {
 
     /// Visits every file under a folder, in any order, but for those under a subfolder that `skip` names.
     fn walk(&self, folder: &Path, skip: &dyn Fn(&Path) -> bool, visit: &mut Visit) -> io::Result<()>;
+
+    /// [`Store::walk`], which also tells the links to folders that it went through.
+    fn walk_through_links(&self, folder: &Path, skip: &dyn Fn(&Path) -> bool, visit: &mut Visit) -> io::Result<Links> {
+        self.walk(folder, skip, visit).map(|()| Links::default())
+    }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn Read + Send>>;
 

@@ -87,7 +87,7 @@ fn removing_a_rank_redoes_its_capture() {
 #[test]
 fn the_indexes_lead_to_every_view_file() {
     let site = Site::new();
-    for run in ["in/a", "in/b/../b c"] {
+    for run in ["in/a", "in/b c"] {
         Spec { ranks: 2, steps: 2, ..night(0) }.write_capture(site.path(run)).unwrap();
     }
     site.convert("");

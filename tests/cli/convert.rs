@@ -137,6 +137,14 @@ fn links_and_loops_double_nothing() {
     symlink("nowhere", site.path("in/dangling")).unwrap();
     site.convert("");
     assert_eq!(site.cells("traces", &["run", "worker"]), ["linked b", "run a"]);
+    for named in ["elsewhere", "in/latest", "in/linked/b.json --root in"] {
+        assert_eq!(site.run(&format!("convert {named} -o lake"), 0)["unchanged"], 1);
+    }
+    for (named, run) in
+        [("in/linked", "linked"), ("in/linked/b.json --root in", "linked"), ("in/run --root in/up", "in/run")]
+    {
+        assert_eq!(site.run(&format!("convert {named} -o new --dry-run"), 0)["inputs"][0]["run"], run);
+    }
 }
 
 #[cfg(target_os = "linux")]

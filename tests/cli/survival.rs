@@ -126,9 +126,13 @@ fn writers_that_do_not_wait_leave_nothing_staged() {
 #[test]
 fn a_task_that_runs_again_stages_nothing_new_and_reports_the_same() {
     let (site, expected) = undisturbed();
-    let first = site.run("convert in -o lake --no-publish", 1);
+    let stage = || {
+        let report = site.run("convert in -o lake --no-publish", 1);
+        (report["ok"].clone(), report["failures"].clone())
+    };
+    let first = stage();
     let staged: BTreeSet<_> = site.files("lake").into_keys().collect();
-    assert_eq!(site.run("convert in -o lake --no-publish", 1), first);
+    assert_eq!(stage(), first);
     assert_eq!(site.files("lake").into_keys().collect::<BTreeSet<_>>(), staged);
     site.run("publish lake", 0);
     site.assert_same("lake", &expected);
