@@ -25,7 +25,11 @@ totals AS (
     GROUP BY c.job, coalesce(c.kind, c.name), c.group_size, c.bytes
 ),
 ranked AS (
-    SELECT *, row_number() OVER (PARTITION BY job ORDER BY -transfer_ns, collective, coalesce(group_size, 0), bytes) AS place FROM totals
+    SELECT *,
+           row_number() OVER (
+               PARTITION BY job ORDER BY -transfer_ns, collective, coalesce(group_size, 0), bytes
+           ) AS place
+    FROM totals
 )
 SELECT r.job, r.place, r.collective, r.group_size, r.bytes, r.calls, r.bus_bytes_per_s, r.algorithm_bytes_per_s,
        CAST(floor(CAST(r.transfer_ns AS DOUBLE) / nullif(r.calls, 0)) AS BIGINT) AS mean_transfer_ns,

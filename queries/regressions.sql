@@ -12,7 +12,7 @@
 -- param min_spreads DOUBLE = 3 -- The least slowdown, in spreads.
 -- param min_history BIGINT = 5 -- The fewest earlier captures that a job needs.
 -- param max_history BIGINT = 30 -- The most earlier captures that count.
--- empty without judged: No job has a history yet: a whole capture after `min_history` (5) comparable ones.
+-- empty without judged: No job has a history yet. It takes 5 earlier, comparable captures (`min_history`).
 -- empty: No job with a history regressed.
 WITH captures AS (
     SELECT t.job, t.capture_id, min(t.run) AS run, min(t.started_at) AS started_at,
@@ -20,8 +20,7 @@ WITH captures AS (
            max(CASE WHEN t.status = 'partial' THEN 1 ELSE 0 END) AS cut_short,
            sum(t.complete_steps) AS step_count, sum(t.step_sum_ns) AS step_sum_ns
     FROM traces t CROSS JOIN params p
-    WHERE t.status <> 'failed' AND t.step_sum_ns > 0 AND (p.job IS NULL OR t.job = p.job)
-       OR t.status = 'partial' AND (p.job IS NULL OR t.job = p.job)
+    WHERE (t.step_sum_ns > 0 OR t.status = 'partial') AND (p.job IS NULL OR t.job = p.job)
     GROUP BY t.job, t.capture_id
 ),
 dated AS (
@@ -34,6 +33,7 @@ newest AS (
     FROM dated d CROSS JOIN params p
     WHERE d.age = 1 AND d.cut_short = 0 AND (p.since IS NULL OR d.started_at >= p.since)
 ),
+-- Age 1 is the newest capture, and the rest is its history.
 alike AS (
     SELECT c.job, c.capture_id, c.run, c.started_at, c.step_count,
            CAST(c.step_sum_ns AS DOUBLE) / c.step_count AS step_ns,
@@ -72,11 +72,13 @@ members AS (
 ),
 op_times AS (
     SELECT m.job, m.age, x.name AS name,
-           sum(CAST(x.self_host_per_step_ns + x.self_device_per_step_ns AS DOUBLE) * m.complete_steps) / max(m.step_count) AS time_ns
+           sum(CAST(x.self_host_per_step_ns + x.self_device_per_step_ns AS DOUBLE) * m.complete_steps)
+               / max(m.step_count) AS time_ns
     FROM op_stats x JOIN members m ON x.trace_id = m.trace_id
     WHERE x.kind <> 'step'
     GROUP BY m.job, m.age, x.name
 ),
+-- An op that most earlier captures lack has a median of 0.
 op_moves AS (
     SELECT x.job, x.name,
            floor(max(CASE WHEN x.age = 1 THEN x.time_ns ELSE 0.0 END) - CASE

@@ -26,8 +26,10 @@ totals AS (
 ),
 ranked AS (
     SELECT *,
-           row_number() OVER (PARTITION BY job ORDER BY least_ns - device_ns, name, coalesce(input_shapes, ''), coalesce(input_types, ''))
-               AS place
+           row_number() OVER (
+               PARTITION BY job
+               ORDER BY least_ns - device_ns, name, coalesce(input_shapes, ''), coalesce(input_types, '')
+           ) AS place
     FROM totals
 )
 SELECT r.job, r.place, r.name, r.bound_by,

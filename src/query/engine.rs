@@ -15,6 +15,7 @@ use polars::sql::SQLContext;
 use super::answer::AnswerColumn;
 use super::{Param, Value, WrongCall};
 use crate::schema::{Table, Text, Type};
+use crate::tables::catalogue;
 
 /// The Parquet files of one table.
 pub(super) enum Files {
@@ -28,11 +29,16 @@ pub(super) struct Engine(SQLContext);
 
 /// The names that a statement reads from, as it spells them.
 pub(super) fn tables_in(sql: &str) -> Result<Vec<String>> {
+    if sql.trim().trim_end_matches(';').eq_ignore_ascii_case("show tables") {
+        return Ok(catalogue::all().map(|table| table.name.into()).collect());
+    }
     polars::sql::extract_table_identifiers(sql, false, true).map_err(blame)
 }
 
 impl Engine {
     pub fn new(params: &[Param]) -> Result<Engine> {
+        // Its warnings speak of its Python API, and would go to stderr unescaped.
+        polars::error::set_warning_function(|_, _| {});
         let context = SQLContext::new();
         let column = |param: &Param| {
             let value = match &param.default {
@@ -142,14 +148,17 @@ fn as_json(value: AnyValue) -> serde_json::Value {
     }
 }
 
-/// Tells a fault of the SQL from a fault of the files, and drops the plan that polars appends.
+/// Tells a fault of the SQL from a fault of the files, and drops the plan and the advice on Python that polars appends.
 fn blame(error: PolarsError) -> anyhow::Error {
     let mut cause = &error;
     while let PolarsError::Context { error, .. } | PolarsError::ExprContext { error, .. } = cause {
         cause = error;
     }
     let text = cause.to_string();
-    let message = text.split("\n\nResolved plan").next().unwrap_or_default().trim().to_owned();
+    let mut message = text.split("\n\n").next().unwrap_or_default().trim().to_owned();
+    if ["subquery", "unsupported", "not supported", "not currently"].iter().any(|sign| message.contains(sign)) {
+        message.push_str("\nThis engine knows a part of SQL. For the rest, open the lake's lake.sql in DuckDB.");
+    }
     match cause {
         PolarsError::IO { .. } | PolarsError::ComputeError(_) | PolarsError::NoData(_) => anyhow!(message),
         _ => WrongCall(message).into(),

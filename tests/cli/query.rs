@@ -78,6 +78,7 @@ fn a_wrong_call_says_what_would_be_right() {
         (&["SELECT * FROM kernel"], "kernel_stats"),
         (&["SELECT nothing FROM steps"], "nothing"),
         (&["WITH steps AS (SELECT 1 AS a) SELECT * FROM steps"], "another name"),
+        (&["SELECT (SELECT max(step) FROM steps) FROM steps"], "DuckDB"),
         (&["missing.sql"], "cannot read missing.sql"),
         (&["--fail-if-rows"], "then a query"),
     ] {

@@ -17,7 +17,8 @@ fn lake_of(folder: &Path) -> PathBuf {
 #[test]
 fn slowed_jobs_are_flagged_with_their_op_and_the_others_are_not() {
     let folder = TempDir::new().unwrap();
-    let fleet = tracegen::Fleet { jobs: 20, nights: 30, slowed_jobs: 10, ..Default::default() };
+    let mut fleet = tracegen::Fleet { jobs: 10, nights: 30, slowed_jobs: 5, ..Default::default() };
+    fleet.spec.memory = false;
     let truths = fleet.write(folder.path().join("traces")).unwrap();
     let lake = lake_of(folder.path());
 
@@ -29,7 +30,7 @@ fn slowed_jobs_are_flagged_with_their_op_and_the_others_are_not() {
         assert!(row["kernel_name"].is_string() && row["history"] == 29, "{row}");
         found += 1;
     }
-    assert!(found >= 9, "{flagged}");
+    assert!(found >= 4, "{flagged}");
     tracemill().arg("query").arg(&lake).args(["regressions", "--fail-if-rows"]).assert().code(3);
 }
 

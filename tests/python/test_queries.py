@@ -80,7 +80,7 @@ def rows_in_both(lake, name, output, params):
         assert ours[column].type.id == theirs[column].type.id, column
         expected = theirs[column].cast(ours[column].type).to_pylist()
         if ours[column].type == "double":
-            expected = pytest.approx(expected, rel=1e-9)
+            expected = [value and pytest.approx(value, rel=1e-9) for value in expected]
         assert ours[column].to_pylist() == expected, column
     return ours.num_rows
 

@@ -115,7 +115,7 @@ impl Named<'_> {
         let only = |heading, wanted| {
             let found = arrivals.iter().filter(|(_, presence, ..)| *presence == wanted);
             let rows = found.map(|(change, _, what, name)| vec![time_change(*change), what.to_string(), name.clone()]);
-            self.section(heading, &[("change", FIGURE), ("", Holds::Label), ("name", NAME)], rows)
+            self.section(heading, &[("change", FIGURE), ("kind", Holds::Label), ("name", NAME)], rows)
         };
         let op_columns =
             [("change", FIGURE), ("host", FIGURE), ("device", FIGURE), ("base", FIGURE), ("new", FIGURE), ("op", NAME)];

@@ -5,7 +5,7 @@ use crate::cli::units;
 use crate::query::{Answer, Value};
 use crate::schema::Type;
 
-/// With a terminal's width, long text wraps and a long answer is cut short. Without, everything shows.
+/// With a terminal's width, long text wraps, wide rows become records and a long answer is cut short.
 pub fn render(answer: &Answer, with_units: bool, width: Option<u16>) -> String {
     const MOST_ON_A_TERMINAL: usize = 500;
     if answer.is_empty() {
@@ -29,12 +29,34 @@ pub fn render(answer: &Answer, with_units: bool, width: Option<u16>) -> String {
         values.map(text).collect::<Vec<_>>()
     };
     let mut screen = Screen::with_width(width);
-    screen.table(&columns, (0..shown).map(cells));
+    let rows: Vec<_> = (0..shown).map(cells).collect();
+    if width.is_none_or(|width| least_width(&columns, &rows) <= width.into()) {
+        screen.table(&columns, rows);
+    } else {
+        rows.into_iter().for_each(|row| show_record(&mut screen, &columns, row));
+    }
     if shown < answer.len() {
         let rest = units::count(answer.len() - shown, "more row");
         screen.line(screen::FAINT, &format!("and {rest}: use a pipe or `-o FILE` to see them all"));
     }
     screen.finish()
+}
+
+/// The width below which a table is no longer readable.
+fn least_width(columns: &[(&str, Holds)], rows: &[Vec<String>]) -> usize {
+    const WRAPPED_TEXT: usize = 32;
+    let width = |(place, (name, _)): (usize, &(&str, Holds))| {
+        let longest = rows.iter().map(|row| row[place].chars().count()).max().unwrap_or(0);
+        longest.min(WRAPPED_TEXT).max(name.chars().count()) + 2
+    };
+    columns.iter().enumerate().map(width).sum::<usize>().saturating_sub(2)
+}
+
+/// One row, with a line for each column.
+fn show_record(screen: &mut Screen, columns: &[(&str, Holds)], row: Vec<String>) {
+    screen.gap();
+    let fields = columns.iter().zip(row).map(|((name, _), cell)| vec![name.to_string(), cell]);
+    screen.table(&[("", Holds::Label), ("", Holds::Text(8))], fields);
 }
 
 /// A shipped query's column names tell their units.
@@ -52,5 +74,23 @@ fn with_unit(name: &str, value: &Value) -> String {
         Value::Float(number) => format!("{number:.2}"),
         Value::Timestamp(time) => units::moment(time),
         _ => value.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_text_needs_only_the_width_that_it_wraps_to() {
+        let columns = [("calls", Holds::Figure), ("name", Holds::Text(8))];
+        assert_eq!(least_width(&columns, &[vec!["1".into(), "n".repeat(500)]]), 5 + 2 + 32);
+    }
+
+    #[test]
+    fn a_name_gives_the_unit() {
+        assert_eq!(with_unit("op_change_ns", &Value::Int(2500)), "+2.50 µs");
+        assert_eq!(with_unit("bus_bytes_per_s", &Value::Float(2.5e9)), "2.50 GB/s");
+        assert_eq!(with_unit("step_share", &Value::Float(0.25)), "25.0%");
     }
 }

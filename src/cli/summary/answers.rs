@@ -73,13 +73,15 @@ fn idle(capture: &Capture) -> Answer {
 
 fn launches(capture: &Capture) -> Answer {
     let streams = capture.rows::<LaunchRow>()?;
-    let busiest = streams.iter().map(|(_, stream)| stream).max_by_key(|stream| stream.total_ns);
+    let streams = || streams.iter().map(|(_, stream)| stream);
+    let short = share(total(streams().map(|one| one.short_kernels)), total(streams().map(|one| one.launches)));
+    let busiest = streams().max_by_key(|stream| stream.launches);
     Ok(busiest.and_then(|stream| {
         Some(format!(
-            "queue depth {:.1}, median delay {}, {} of kernels shorter than their launch",
+            "queue depth {:.1} and median delay {} on the main stream; {} of kernels shorter than their launch",
             stream.mean_queue_depth?,
             time(stream.p50_launch_delay_ns?),
-            percent(share(stream.short_kernels, stream.launches)?),
+            percent(short?),
         ))
     }))
 }

@@ -117,7 +117,7 @@ impl Capture<'_> {
         });
         let columns = [("", Holds::Figure), ("", Holds::Figure), ("", Holds::Text(6))];
         screen.section("Findings, by the time at stake in a step", &columns, rows);
-        if findings.is_empty() {
+        if findings.is_empty() && self.steps() > 0 {
             screen.section("Findings", &[("", Holds::Label)], [vec!["Nothing stands out.".into()]]);
         } else if findings.len() > top {
             screen.aside(&format!("and {} more: see --top", findings.len() - top));
@@ -131,8 +131,8 @@ impl Capture<'_> {
         let sum = |part: usize| total(steps.iter().map(|step| crate::compare::parts_of(step)[part]));
         let mut parts: Vec<_> = PARTS.iter().enumerate().map(|(part, (_, label))| (sum(part), label)).collect();
         parts.sort_by_key(|&(sum, _)| Reverse(sum));
-        let rows = parts.into_iter().filter(|&(sum, _)| sum > 0).filter_map(|(sum, label)| {
-            let step_share = self.step_share(sum)?;
+        let rows = parts.into_iter().filter_map(|(sum, label)| {
+            let step_share = self.step_share(sum).filter(|&share| share >= 0.0005)?;
             Some(vec![time(mean(sum, self.steps())?), percent(step_share), label.to_string(), bar(step_share)])
         });
         let columns = [("", Holds::Figure), ("", Holds::Figure), ("", Holds::Label), ("", Holds::Label)];
@@ -193,11 +193,14 @@ impl Capture<'_> {
 
     /// Some of XProf's files hold sums by op and no events.
     fn show_compiled_ops(&self, screen: &mut Screen, top: usize) -> Result<()> {
-        select! { struct Metric from OpMetricRow { name: Text, category: Text, self_time_ps: i64 } }
+        select! { struct Metric from OpMetricRow { side: Text, name: Text, category: Text, self_time_ps: i64 } }
         if self.steps() > 0 {
             return Ok(());
         }
         let mut ops = self.rows::<Metric>()?;
+        if ops.iter().any(|(_, op)| &*op.side == "device") {
+            ops.retain(|(_, op)| &*op.side == "device");
+        }
         ops.sort_by_key(|(_, op)| Reverse(op.self_time_ps));
         let all = total(ops.iter().map(|(_, op)| op.self_time_ps));
         let rows = ops.iter().take(2 * top).map(|(_, op)| {
