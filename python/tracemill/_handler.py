@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from tracemill._binary import Location, absolute, failure, find_binary
+from tracemill._binary import Location, absolute, failure, find_binary, is_url
 from tracemill._convert import ConvertOptions, convert_arguments
 
 log = logging.getLogger("tracemill")
@@ -119,7 +119,9 @@ class _Handler:
             self._warn(trace, error)
 
     def _warn(self, trace: Path, error: Exception) -> None:
-        log.warning("%s is saved, but not yet in %s: %s", trace, self.lake, error)
+        # A URL that the program refuses can hold credentials.
+        lake = "the lake" if is_url(self.lake) and any(sign in self.lake for sign in "@?") else self.lake
+        log.warning("%s is saved, but not yet in %s: %s", trace, lake, error)
 
 
 def _run_detached(arguments: Sequence[str]) -> None:

@@ -280,7 +280,7 @@ impl<'a> Change<'a> {
 
     fn plan_view_indexes(&self, planner: &Planner) -> Result<()> {
         let ledger = &*self.ledger;
-        self.runs.par_iter().try_for_each(|(run, &was_listed)| {
+        let plan_run = |(run, &was_listed): (&Text, &bool)| {
             if view_index::is_listed(ledger, run) {
                 return planner.put(Phase::Indexes, view_index::path(run), &view_index::of_run(ledger, run)?);
             }
@@ -288,7 +288,8 @@ impl<'a> Change<'a> {
                 planner.push(Phase::Indexes, Step::Delete(view_index::path(run)));
             }
             Ok(())
-        })?;
+        };
+        planner.root.overlapping(|| self.runs.par_iter().try_for_each(plan_run))?;
         if self.runs.iter().any(|(run, &was_listed)| was_listed != view_index::is_listed(ledger, run)) {
             planner.put(Phase::Indexes, layout::VIEW_INDEX.to_owned(), &view_index::of_lake(ledger)?)?;
         }

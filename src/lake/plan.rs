@@ -158,15 +158,16 @@ impl Plan {
     fn carry_out(&self, root: &Location, lock: &dyn Lock) -> Result<()> {
         if Manifest::read(root)?.is_none_or(|now| now.generation < self.manifest.generation) {
             for phase in self.steps.chunk_by(|left, right| left.0 == right.0) {
-                phase.par_iter().try_for_each(|(_, step)| {
+                let carry_out = |(_, step): &(Phase, Step)| {
                     lock.check()?;
                     step.carry_out(root)
-                })?;
+                };
+                root.overlapping(|| phase.par_iter().try_for_each(carry_out))?;
             }
             lock.check()?;
             self.manifest.write(root)?;
         }
-        self.stagings.par_iter().try_for_each(|staging| root.join(staging).delete_folder())?;
+        root.overlapping(|| self.stagings.par_iter().try_for_each(|staging| root.join(staging).delete_folder()))?;
         lock.check()?;
         root.join(layout::PLAN).delete()?;
         root.join(layout::WORK).delete_folder()

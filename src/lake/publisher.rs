@@ -154,7 +154,8 @@ impl<'a> Publisher<'a> {
             && weight < ROUND_WEIGHT
             && let Some(names) = names.next()
         {
-            let found: Vec<Found> = names.par_iter().map(|name| staged::read(root, name)).collect::<Result<_>>()?;
+            let found: Vec<Found> =
+                root.overlapping(|| names.par_iter().map(|name| staged::read(root, name)).collect::<Result<_>>())?;
             for (name, found) in names.iter().zip(found) {
                 match found {
                     Found::Finished(staged) => {

@@ -129,9 +129,10 @@ impl Staging {
     }
 
     pub fn write_views(&self, views: &[ViewFile]) -> Result<()> {
+        let file = |name| self.folder.join(layout::view_file(VIEWS, name));
+        self.folder.write_all(views.iter().map(|(name, bytes)| (file(name), &bytes[..])).collect())?;
         for (name, bytes) in views {
             let file = layout::view_file(VIEWS, name);
-            self.folder.join(&file).write(bytes)?;
             let mut written = self.written();
             written.files.push((file, bytes.len() as u64));
             written.views.push((name, xxh3_64(bytes)));

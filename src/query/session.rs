@@ -8,6 +8,7 @@ use super::engine::{self, Engine, Files};
 use super::{Answer, AnswerColumn, Param, Query, Value, WrongCall};
 use crate::lake::{Lake, TraceEntry};
 use crate::schema::{Grain, Source, Table, Text};
+use crate::store::Location;
 use crate::tables::catalogue;
 
 pub(super) struct Session<'a> {
@@ -18,6 +19,8 @@ pub(super) struct Session<'a> {
     engine: Engine,
     /// The tables that the engine has, by the names under which it has them.
     opened: Vec<(String, &'static Table)>,
+    /// Event tables from a bucket, which can be larger than memory.
+    copies: Vec<tempfile::TempDir>,
 }
 
 impl<'a> Session<'a> {
@@ -27,7 +30,15 @@ impl<'a> Session<'a> {
         params: &'a [Param],
         selected: Option<&'a [TraceEntry]>,
     ) -> Result<Self> {
-        Ok(Session { lake, query, params, selected, engine: Engine::new(params)?, opened: Vec::new() })
+        Ok(Session {
+            lake,
+            query,
+            params,
+            selected,
+            engine: Engine::new(params)?,
+            opened: Vec::new(),
+            copies: Vec::new(),
+        })
     }
 
     pub fn answer(mut self) -> Result<Answer> {
@@ -73,18 +84,22 @@ impl<'a> Session<'a> {
     }
 
     /// polars opens local files itself. All others come through the lake's store, with its settings and keys.
-    fn files(&self, table: &'static Table, ids: Option<&[Text]>) -> Result<Files> {
+    fn files(&mut self, table: &'static Table, ids: Option<&[Text]>) -> Result<Files> {
         let root = self.lake.location();
         let paths = self.lake.files(table, ids)?.paths;
         if root.store.origin().is_empty() && root.path.to_str().is_some() {
             return Ok(Files::Paths(paths));
         }
         let prefix = root.to_string();
-        let fetch = |path: &String| {
-            let file = root.join(path.strip_prefix(&prefix).unwrap_or(path).trim_start_matches('/'));
-            file.read()?.with_context(|| format!("{file} went away while the lake was read"))
-        };
-        Ok(Files::Contents(paths.par_iter().map(fetch).collect::<Result<_>>()?))
+        let locate = |path: &String| root.join(path.strip_prefix(&prefix).unwrap_or(path).trim_start_matches('/'));
+        let files: Vec<Location> = paths.iter().map(locate).collect();
+        if table.grain == Grain::Event && files.len() > 1 {
+            let (folder, paths) = root.download(&files)?;
+            self.copies.push(folder);
+            return Ok(Files::Paths(paths));
+        }
+        let fetch = |file: &Location| file.read()?.with_context(|| format!("{file} went away while the lake was read"));
+        Ok(Files::Contents(root.overlapping(|| files.par_iter().map(fetch).collect::<Result<_>>())?))
     }
 
     /// Adds what the user needs to mend it: the tables that there are, or the file that is damaged.
