@@ -60,7 +60,7 @@ def home(tmp_path):
 def assert_command_converts(program, home):
     report = subprocess.check_output([program, "convert", "traces", "-o", "lake", "--json"], cwd=home, env=ENV)
     assert json.loads(report)["ok"] == 1
-    assert list((home / "lake/ops").glob("*transformer*.parquet"))
+    assert list((home / "lake/ops").glob("traces-rank0-*.parquet"))
 
 
 def assert_package_converts(scripts, home):
