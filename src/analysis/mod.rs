@@ -57,6 +57,11 @@ impl Analysed {
     }
 }
 
+/// Whether PyTorch wrote the trace, and not JAX, TensorFlow or OneFlow.
+fn is_pytorch(trace: &Trace) -> bool {
+    trace.header.format == "kineto"
+}
+
 /// Runs both, side by side if a thread is free.
 fn join<A: Send, B: Send>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B + Send) -> (A, B) {
     rayon::join(first, || timed(Stage::Analyse, second))

@@ -4,8 +4,8 @@
 //! on its stream, or the work that it waited for. Host time follows its thread, and a blocking call follows the device
 //! work that it waited for. Each instant of the step lies on exactly one piece.
 
-mod autograd;
 mod gloo;
+mod relay;
 mod walk;
 
 use std::cmp::Reverse;

@@ -1,6 +1,6 @@
 //! The walk from a step's end back to its start.
 
-use super::autograd::Relay;
+use super::relay::Relay;
 use crate::analysis::host::{CallRole, Host};
 use crate::analysis::streams::Streams;
 use crate::trace::{Call, CallId, IdVec, Kernel, KernelId, KernelKind, Nanos, Span, StepId, ThreadId, Trace};

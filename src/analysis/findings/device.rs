@@ -60,10 +60,11 @@ fn tensor_cores(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
     let longest = eligible().next()?;
     let taken = sum(eligible().filter_map(|op| op.self_device_per_step_ns)).min(step.0);
     let message = format!(
-        "No kernel uses the Tensor Cores, though eligible ops take {}, with {} the longest. Use mixed precision \
-         (`torch.autocast`) or allow TF32, and keep matrix sizes at multiples of 8.",
+        "No kernel uses the Tensor Cores, though eligible ops take {}, with {} the longest. Use mixed precision{} \
+         or allow TF32, and keep matrix sizes at multiples of 8.",
         step.part(taken),
-        quoted(&longest.name)
+        quoted(&longest.name),
+        evidence.remedy(" (`torch.autocast`)", "")
     );
     // The ops get faster, not free.
     Some(FindingRow::warning("tensor_cores", Some(taken / 2), message))
@@ -109,12 +110,13 @@ fn fusion(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
     let (stake, row) = stakes.max_by_key(|&(stake, _)| stake)?;
     let stake = step.exceeded(stake, 0.02)?;
     let message = format!(
-        "{} launches the same {} small kernels {} times. Fusing them could save up to {}: try `torch.compile`, or a \
+        "{} launches the same {} small kernels {} times. Fusing them could save up to {}: try {}, or a \
          fused form of the op. `kernel_sequences` lists them.",
         quoted(&row.op_name),
         row.length,
         row.occurrences,
-        step.part(stake)
+        step.part(stake),
+        evidence.remedy("`torch.compile`", "XLA")
     );
     Some(FindingRow::info("fusion", Some(stake), message))
 }

@@ -1,7 +1,8 @@
 //! The rules about time in which the device does nothing.
 
-use super::{Evidence, FindingRow, MeanStep, gpu, percent, quoted, sum, time};
+use super::{Evidence, FindingRow, MeanStep, device_name, percent, quoted, sum, time};
 use crate::analysis::idle_stats::{Cause, IdleRow};
+use crate::analysis::is_pytorch;
 use crate::trace::{Nanos, mean};
 
 /// A rule that speaks up when some causes leave the busiest device idle for a share of the step.
@@ -13,6 +14,8 @@ struct IdleRule {
     cites_launches: bool,
     meanwhile: &'static str,
     remedy: &'static str,
+    /// The remedy outside PyTorch, where it is another.
+    general_remedy: Option<&'static str>,
 }
 
 const IDLE_RULES: [IdleRule; 5] = [
@@ -23,6 +26,9 @@ const IDLE_RULES: [IdleRule; 5] = [
         cites_launches: true,
         meanwhile: "the host runs ops and Python",
         remedy: "Give each op more work with a larger batch, or cut the host's work with `torch.compile` or CUDA graphs.",
+        general_remedy: Some(
+            "Give each op more work with a larger batch, or compile more of the step as one function.",
+        ),
     },
     IdleRule {
         name: "synchronize",
@@ -31,6 +37,7 @@ const IDLE_RULES: [IdleRule; 5] = [
         cites_launches: false,
         meanwhile: "the host is in calls that synchronize",
         remedy: "Keep `.item()`, `.cpu()` and prints of tensors out of the step, and copy with `non_blocking=True`.",
+        general_remedy: Some("Fetch results from the device less often."),
     },
     IdleRule {
         name: "allocator",
@@ -40,6 +47,7 @@ const IDLE_RULES: [IdleRule; 5] = [
         meanwhile: "the host allocates and frees memory",
         remedy: "Warm up before profiling, keep shapes fixed, drop calls of `empty_cache()`, or set \
                  `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.",
+        general_remedy: Some("Warm up before profiling, and keep shapes fixed."),
     },
     IdleRule {
         name: "compile",
@@ -48,6 +56,7 @@ const IDLE_RULES: [IdleRule; 5] = [
         cites_launches: false,
         meanwhile: "the host compiles",
         remedy: "Warm up before profiling. If it goes on, `TORCH_LOGS=recompiles` says why.",
+        general_remedy: Some("Warm up before profiling, and keep shapes fixed so that nothing is traced again."),
     },
     IdleRule {
         name: "launch_latency",
@@ -56,7 +65,8 @@ const IDLE_RULES: [IdleRule; 5] = [
         cites_launches: true,
         meanwhile: "launched work waits to start",
         remedy: "If the gaps in `idle_stats` are many and short, fuse kernels or replay them with CUDA graphs. If they \
-                 are few and long, look for another process on the GPU, or for the first replay of a graph.",
+                 are few and long, look for another process on the device, or for the first replay of a graph.",
+        general_remedy: None,
     },
 ];
 
@@ -82,7 +92,9 @@ fn dataloader(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
     } else {
         "Raise `num_workers` and `prefetch_factor`, or prepare the samples ahead of time."
     };
-    let message = format!("Waiting for the DataLoader takes {}. {remedy}", step.part(wait));
+    let remedy = evidence.remedy(remedy, "Prefetch and map in parallel, or prepare the samples ahead of time.");
+    let source = if is_pytorch(evidence.trace) { "the DataLoader" } else { "input" };
+    let message = format!("Waiting for {source} takes {}. {remedy}", step.part(wait));
     Some(FindingRow::warning("dataloader", Some(wait), message))
 }
 
@@ -100,11 +112,11 @@ impl IdleRule {
         let message = format!(
             "For {}, {} is idle while {}: {}. {}{}",
             step.part(lost),
-            gpu(idle.first()?.device),
+            device_name(idle.first()?.device),
             self.meanwhile,
             places.join(", "),
             short_kernels(evidence).filter(|_| self.cites_launches).unwrap_or_default(),
-            self.remedy
+            evidence.remedy(self.remedy, self.general_remedy.unwrap_or(self.remedy))
         );
         Some(FindingRow::warning(self.name, Some(lost), message))
     }
@@ -125,14 +137,14 @@ fn low_utilization(evidence: &Evidence, explained: Nanos) -> Option<FindingRow> 
     let unused = mean(best.window_ns - best.busy_ns, evidence.trace.complete_steps().count() as i64)?;
     let named = low.iter().take(MOST_NAMED);
     let shares: Vec<_> =
-        named.map(|row| format!("{} on {}", percent(row.busy_ns, row.window_ns), gpu(row.device))).collect();
+        named.map(|row| format!("{} on {}", percent(row.busy_ns, row.window_ns), device_name(row.device))).collect();
     let cause = evidence.idle.iter().find(|row| row.device == best.device && &*row.cause != Cause::Unknown.as_str());
     let cause = cause.map(|row| {
         let op = row.op_name.as_deref().map(|op| format!(" at {}", quoted(op))).unwrap_or_default();
         format!(" The largest known cause in `idle_stats` is {}{op}.", row.cause)
     });
     let message = format!(
-        "Kernels run for less than half of the time: {}.{} Remove what the GPU waits for, or raise the batch size.",
+        "Kernels run for less than half of the time: {}.{} Remove what the device waits for, or raise the batch size.",
         shares.join(", "),
         cause.unwrap_or_default()
     );

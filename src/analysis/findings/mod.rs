@@ -68,6 +68,11 @@ impl Evidence<'_> {
         mean(sum(complete().map(figure)), complete().count() as i64)
     }
 
+    /// The remedy for PyTorch, or the one for any framework.
+    fn remedy(&self, pytorch: &'static str, general: &'static str) -> &'static str {
+        if super::is_pytorch(self.trace) { pytorch } else { general }
+    }
+
     /// A time of the whole trace, shared among all its steps.
     fn spread(&self, time: Nanos) -> Nanos {
         mean(time, self.steps.len() as i64).unwrap_or(0)
@@ -137,6 +142,6 @@ fn quoted(text: &str) -> String {
     format!("`{cut}{}`", if text.chars().nth(LONGEST).is_some() { "..." } else { "" })
 }
 
-fn gpu(device: Option<i64>) -> String {
-    device.map_or_else(|| "the GPU".to_owned(), |device| format!("GPU {device}"))
+fn device_name(device: Option<i64>) -> String {
+    device.map_or_else(|| "the device".to_owned(), |device| format!("device {device}"))
 }

@@ -1,6 +1,6 @@
 //! The rules about how the job and its profiler are set up. They hold for a trace that was cut short too.
 
-use super::{Evidence, FindingRow, gpu, percent, quoted, size};
+use super::{Evidence, FindingRow, device_name, percent, quoted, size};
 
 pub fn findings(evidence: &Evidence) -> Vec<FindingRow> {
     let rules = [out_of_memory, memory_headroom, data_parallel, ddp_backend, step_marker];
@@ -27,7 +27,7 @@ fn out_of_memory(evidence: &Evidence) -> Option<FindingRow> {
     let device = trace.memory_sites[first.site].device;
     let message = format!(
         "Memory ran out on {}{}{}{}{}.{} {MEMORY_REMEDY}",
-        if device.device_type == Some("cpu") { "the CPU".to_owned() } else { gpu(device.index) },
+        if device.device_type == Some("cpu") { "the CPU".to_owned() } else { device_name(device.index) },
         first.op.map(|op| format!(" in {}", quoted(&trace.strings[trace.op_name(op)]))).unwrap_or_default(),
         first.bytes.get().map(|bytes| format!(", at a request for {}", size(bytes))).unwrap_or_default(),
         first.total_allocated.get().map(|bytes| format!(", with {} allocated", size(bytes))).unwrap_or_default(),
@@ -48,7 +48,7 @@ fn memory_headroom(evidence: &Evidence) -> Option<FindingRow> {
     let (row, total) = tight.max_by_key(|(row, _)| row.peak_bytes)?;
     let message = format!(
         "Memory on {} peaks at {} of {} ({}), close to running out.{} {MEMORY_REMEDY}",
-        gpu(row.device),
+        device_name(row.device),
         size(row.peak_bytes),
         size(total),
         percent(row.peak_bytes, total),

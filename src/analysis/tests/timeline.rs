@@ -176,6 +176,17 @@ fn a_thread_that_rests_until_a_gloo_op_ends_waited_for_it() {
 }
 
 #[test]
+fn outside_pytorch_the_path_goes_through_the_pool_while_the_main_thread_rests() {
+    let events =
+        [step(1, 0..100), op("dispatch", 0..20), op("Conv", 10..60).with("tid", 2), op("Relu", 50..90).with("tid", 3)];
+    let mut trace = crate::formats::read(json!(events).to_string().as_bytes(), Default::default()).unwrap().trace;
+    trace.header.format = "xspace";
+    let rows = TraceTables::new(trace, &Default::default()).unwrap().rows::<CriticalPathRow>();
+    let parts: Vec<_> = rows.iter().map(|row| (row.name.as_deref(), row.duration_ns / 1000)).collect();
+    assert_eq!(parts, [(Some("Conv"), 40), (Some("Relu"), 30), (Some("dispatch"), 20), (None, 10)]);
+}
+
+#[test]
 fn a_step_with_very_many_names_gets_a_row_for_the_rest() {
     let events: Vec<_> = (0..300).map(|index| op(&format!("op{index}"), index..index + 1)).collect();
     let path = path(&events);

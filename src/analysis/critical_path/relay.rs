@@ -1,7 +1,9 @@
-//! The backward passes, during which the main thread sleeps and autograd's own thread does its work.
+//! The times in which the main thread sleeps and another does its work: autograd's thread in PyTorch's backward pass,
+//! and an executor's pool in the other frameworks.
 
 use crate::analysis::host::Host;
-use crate::trace::{Nanos, Op, Span, ThreadId};
+use crate::analysis::is_pytorch;
+use crate::trace::{Intervals, Nanos, Op, OpKind, Span, ThreadId};
 
 pub struct Relay {
     /// The thread that holds the steps, else the one with the most ops, else one that makes calls.
@@ -17,26 +19,22 @@ impl Relay {
         let trace = host.trace;
         let ops_of = |thread| &trace.ops.as_slice()[host.ops_of(thread)];
         let threads = trace.threads.ids().filter(|&thread| !ops_of(thread).is_empty());
-        let (mut helpers, others): (Vec<_>, Vec<_>) = threads.partition(|&thread| is_autograd(host, ops_of(thread)));
+        let (mut helpers, others): (Vec<_>, Vec<_>) =
+            threads.clone().partition(|&thread| is_autograd(host, ops_of(thread)));
         let main = (trace.steps.iter().find_map(|step| Some(trace.ops[step.op?].thread)))
             .or_else(|| others.into_iter().max_by_key(|&thread| ops_of(thread).len()))
             .or_else(|| helpers.first().copied())
             .or_else(|| trace.calls.get(trace.calls.len() / 2).map(|call| call.thread));
         let Some(thread) = main else { return Relay { main, passes: Vec::new(), helpers } };
-        helpers.retain(|&helper| helper != thread && trace.threads[helper].pid == trace.threads[thread].pid);
-
-        let mut passes = Vec::new();
-        for &helper in &helpers {
-            passes.extend(passes_of(host, ops_of(helper), ops_of(thread)).map(|pass| (pass, helper)));
+        if !is_pytorch(trace) {
+            let helpers: Vec<_> = threads.filter(|&helper| helper != thread).collect();
+            return Relay { main, passes: pool_work(host, thread), helpers };
         }
-        passes.sort();
-        let mut until = Nanos::MIN;
-        passes.retain_mut(|(pass, _)| {
-            pass.start = pass.start.max(until);
-            until = until.max(pass.end);
-            pass.start < pass.end
-        });
-        Relay { main, passes, helpers }
+        helpers.retain(|&helper| helper != thread && trace.threads[helper].pid == trace.threads[thread].pid);
+        let passes = helpers
+            .iter()
+            .flat_map(|&helper| passes_of(host, ops_of(helper), ops_of(thread)).map(move |pass| (pass, helper)));
+        Relay { main, passes: without_overlaps(passes.collect()), helpers }
     }
 
     /// The thread that does the work of `thread` just before `time`, and since when.
@@ -49,6 +47,28 @@ impl Relay {
             None => (main, Nanos::MIN),
         }
     }
+}
+
+/// Sorts the spans, and gives each instant to the first that holds it.
+fn without_overlaps(mut spans: Vec<(Span, ThreadId)>) -> Vec<(Span, ThreadId)> {
+    spans.sort();
+    let mut until = Nanos::MIN;
+    spans.retain_mut(|(span, _)| {
+        span.start = span.start.max(until);
+        until = until.max(span.end);
+        span.start < span.end
+    });
+    spans
+}
+
+/// The ops of the other threads, while the main one runs none.
+fn pool_work(host: &Host, main: ThreadId) -> Vec<(Span, ThreadId)> {
+    let ops = &host.trace.ops;
+    let is_work = |op: &Op| !matches!(op.kind, OpKind::Step | OpKind::Module);
+    let outermost = || ops.iter().filter(|op| is_work(op) && op.parent.is_none_or(|parent| !is_work(&ops[parent])));
+    let busy: Intervals = outermost().filter(|op| op.thread == main).map(|op| op.span).collect();
+    let others = without_overlaps(outermost().filter(|op| op.thread != main).map(|op| (op.span, op.thread)).collect());
+    others.into_iter().flat_map(|(span, thread)| busy.gaps(span).map(move |gap| (gap, thread))).collect()
 }
 
 /// Autograd's thread starts with backward ops, where the main thread gets to them late.
