@@ -199,14 +199,14 @@ impl OpTable {
         Ok(())
     }
 
-    /// Ends a core or a thread that was watched for `time`. A step covers its runs and its `stated` span.
+    /// Ends a core or a thread that was watched for `time`. A step lasts as `stated`, else as its runs cover.
     pub fn end_core(&mut self, time: i64, stated: &HashMap<StepId, Span>) {
         let op_time = self.core_op_time.take();
         self.total_time = self.total_time.saturating_add(time.max(op_time.unwrap_or(0)));
         self.cores += usize::from(op_time.is_some());
         for (step, covered) in self.open_steps.drain() {
             let tally = self.steps.entry(step).or_default();
-            let time = Span::around(stated.get(&step).copied().into_iter().chain([covered])).map_or(0, Span::duration);
+            let time = stated.get(&step).unwrap_or(&covered).duration();
             tally.time = tally.time.saturating_add(time.max(std::mem::take(&mut tally.op_time)));
             tally.cores += 1;
         }
