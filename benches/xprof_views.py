@@ -4,8 +4,8 @@
     benches/xprof_views.py PROFILES... --xprof PYTHON [--at-least 5]
 
 PYTHON has `xprof` installed. It is called as a library, with its cache off and its import time left out. tracemill's
-time is that of the whole `convert` process, which also writes every other table and view. Both get the same files
-and cores, in turns, and the best round counts.
+times are those of whole processes: `xprof` makes just the two views, and `convert` also every table and other view.
+All get the same files and cores, in turns, and the best round counts.
 """
 
 from __future__ import annotations
@@ -49,11 +49,11 @@ def xprof(python: Path, files: list[Path], cores: int | None) -> Cost:
     return Cost(cpu, wall, process.peak_bytes, "")
 
 
-def tracemill(binary: Path, files: list[Path], lake: Path, cores: int | None, flags: list[str]) -> Cost:
-    shutil.rmtree(lake, ignore_errors=True)
-    cost = run([binary, "convert", *files, "-o", lake, *flags], cores)
+def tracemill(binary: Path, command: str, files: list[Path], output: Path, cores: int | None) -> Cost:
+    shutil.rmtree(output, ignore_errors=True)
+    cost = run([binary, command, *files, "-o", output], cores)
     for view in VIEWS:
-        if len(list(lake.glob(f"views/*/{view}.json"))) != len(files):
+        if len(list(output.rglob(f"{view}.json"))) != len(files):
             raise SystemExit(f"a profile has no {view}")
     return cost
 
@@ -65,7 +65,7 @@ def main() -> int:
     parser.add_argument("--tracemill", type=Path, default=default_binary())
     parser.add_argument("--cores", type=int, help="all by default")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--at-least", type=float, default=0, help="fail below this ratio of wall times")
+    parser.add_argument("--at-least", type=float, default=0, help="fail if `tracemill xprof` is less, by wall time")
     args = parser.parse_args()
     profiles = [
         file for given in args.profiles for file in ([given] if given.is_file() else sorted(given.rglob("*.xplane.pb")))
@@ -73,13 +73,13 @@ def main() -> int:
     if not profiles:
         parser.error("no *.xplane.pb files were found")
 
-    modes = {"tracemill convert": [], "tracemill convert --tables summary": ["--tables", "summary"]}
+    modes = {f"tracemill {command}": command for command in ["xprof", "convert"]}
     rounds: dict[str, list[Cost]] = {name: [] for name in ["xprof", *modes]}
     with tempfile.TemporaryDirectory() as scratch:
         for _ in range(args.rounds):
             files = copies(profiles, Path(scratch, "profiles"))
-            for name, flags in modes.items():
-                rounds[name].append(tracemill(args.tracemill, files, Path(scratch, "lake"), args.cores, flags))
+            for name, command in modes.items():
+                rounds[name].append(tracemill(args.tracemill, command, files, Path(scratch, "out"), args.cores))
             rounds["xprof"].append(xprof(args.xprof, files, args.cores))
 
     costs = {name: best(measured) for name, measured in rounds.items()}
@@ -89,7 +89,7 @@ def main() -> int:
     for name, cost in costs.items():
         ratios = f"{baseline.wall / cost.wall:.1f} | {baseline.cpu / cost.cpu:.1f}"
         print(f"| {name} | {cost.wall:.3f} | {cost.cpu:.3f} | {ratios} |")
-    return int(baseline.wall / costs["tracemill convert"].wall < args.at_least)
+    return int(baseline.wall / costs["tracemill xprof"].wall < args.at_least)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ mod report;
 mod request;
 mod stage;
 mod survey;
+mod xprof_views;
 
 pub use convert::{convert, dry_run};
 pub use find::Failure;
@@ -20,3 +21,4 @@ pub use labels::PathLabels;
 pub use one::NamedTrace;
 pub use report::{DryRun, Progress, Report};
 pub use request::{Recipe, Request, Shard, TableSet};
+pub use xprof_views::write_xprof_views;

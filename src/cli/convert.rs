@@ -105,7 +105,7 @@ fn parse_label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 /// `K`, `M`, `G` and `T` are powers of 1024, as for Slurm and `ulimit`, with or without `B` or `iB`.
-fn parse_size(text: &str) -> Result<u64, &'static str> {
+pub(super) fn parse_size(text: &str) -> Result<u64, &'static str> {
     let text = text.trim().to_ascii_uppercase();
     let (number, unit) = text.split_at(text.find(|letter: char| letter.is_ascii_alphabetic()).unwrap_or(text.len()));
     let prefix = unit.strip_suffix('B').unwrap_or(unit);

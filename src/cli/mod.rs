@@ -15,6 +15,7 @@ mod settings;
 mod summary;
 mod units;
 mod view;
+mod xprof;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -46,6 +47,7 @@ enum Command {
     Serve(serve::Flags),
     Report(report::Flags),
     Export(export::Flags),
+    Xprof(xprof::Flags),
     Schema(schema::Flags),
     /// Print a completion script for a shell
     #[command(
@@ -94,6 +96,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Serve(flags) => serve::run(flags),
         Command::Report(flags) => report::run(flags),
         Command::Export(flags) => export::run(flags),
+        Command::Xprof(flags) => xprof::run(flags),
         Command::Schema(flags) => schema::run(flags),
         Command::Completions { shell } => {
             let mut script = Vec::new();

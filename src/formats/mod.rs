@@ -12,8 +12,9 @@ pub mod xspace;
 
 use std::io::Read;
 
+use crate::schema::Rows;
 use crate::stopwatch::{Stage, timed};
-use crate::trace::{ProblemKind, Trace};
+use crate::trace::{ProblemKind, Status, Trace};
 
 pub use input::Input;
 
@@ -98,6 +99,24 @@ pub fn read(source: impl Read + Send, options: ReadOptions) -> Result<ReadTrace,
         }
         Ok(ReadTrace { trace, content_hash })
     })
+}
+
+/// `op_metrics` and the tables beside it.
+pub struct OpSums {
+    pub tables: Vec<Rows>,
+    pub status: Status,
+}
+
+/// Reads only what XProf's views need, which is much less work. `None` for an input that is not one of XProf's.
+pub fn read_op_sums(source: impl Read + Send, budget: &dyn Budget) -> Result<Option<OpSums>, ReadError> {
+    let mut input = Input::open(source)?;
+    let trace = match input.head() {
+        head if xspace::recognises(head) => xspace::read_sums(&mut input, budget)?,
+        head if xspace::op_stats::recognises(head) => xspace::op_stats::read(&mut input, budget)?,
+        _ => return Ok(None),
+    };
+    let status = if input.damage().is_some() { Status::Partial } else { trace.problems.status() };
+    Ok(Some(OpSums { tables: trace.ready_rows, status }))
 }
 
 type Recogniser = fn(&[u8]) -> bool;

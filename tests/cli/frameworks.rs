@@ -3,7 +3,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{convert, project, rows};
+use crate::support::{convert, project, rows, stderr, tracemill};
 
 #[test]
 fn one_lake_takes_every_framework_whatever_the_files_are_called() {
@@ -41,4 +41,22 @@ fn one_lake_takes_every_framework_whatever_the_files_are_called() {
     assert_eq!(profile["byCategoryExcludeIdle"]["children"][0]["name"], "dot");
     assert!(views("tensorflow").join("roofline_model.json").exists());
     assert!(!views("synthetic-gpu").join("op_profile.json").exists());
+}
+
+#[test]
+fn xprof_writes_the_views_alone_and_names_what_it_could_not_read() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (inputs, views) = (scratch.path().join("inputs"), scratch.path().join("views"));
+    let profile = fs::read(project("data/jax/example-host.xplane.pb")).unwrap();
+    fs::create_dir_all(inputs.join("night")).unwrap();
+    fs::write(inputs.join("night/a.xplane.pb"), &profile).unwrap();
+    fs::write(inputs.join("cut.xplane.pb"), &profile[..100]).unwrap();
+    fs::copy(project("data/transformer/rank0.pt.trace.json.gz"), inputs.join("rank0.pt.trace.json.gz")).unwrap();
+    let messages = stderr(tracemill().arg("xprof").arg(&inputs).arg("-o").arg(&views).assert().code(1));
+    assert!(
+        messages.contains("cut.xplane.pb: the XSpace is cut short") && messages.contains("1 profile "),
+        "{messages}"
+    );
+    assert!(views.join("night/a.xplane.pb/roofline_model.json").exists());
+    tracemill().arg("xprof").arg(project("data/transformer")).arg("-o").arg(&views).assert().code(2);
 }

@@ -122,6 +122,14 @@ def test_the_views_equal_xprofs(lakes, run):
     assert_same_roofline(view(lakes, run, "roofline_model"), run, costs=run in TPU_RUNS)
 
 
+def test_the_views_are_the_same_without_a_lake(lakes, tmp_path):
+    tracemill("xprof", SHARED / "traces/xprof", "-o", tmp_path)
+    files = sorted(tmp_path.rglob("*.json"))
+    assert len(files) == 20
+    for file in files:
+        assert json.loads(file.read_text()) == view(lakes, file.parts[-3], file.stem), file
+
+
 def test_xprofs_cache_gives_a_gpu_its_costs(lakes):
     assert_same_op_profile(view(lakes, "op_stats_cache", "op_profile"), "jax_te_fused_attn", costs=True)
     assert_same_roofline(view(lakes, "op_stats_cache", "roofline_model"), "jax_te_fused_attn", costs=True)

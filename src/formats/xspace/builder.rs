@@ -18,12 +18,14 @@ pub struct Builder<'b> {
     pub trace: Trace,
     pub meter: Meter<'b>,
     pub clock: Clock,
+    /// False where only the sums are wanted. Events then lack their labels, and those that no sum needs are left out.
+    pub keeps_events: bool,
     json: Vec<u8>,
 }
 
 impl<'b> Builder<'b> {
-    pub fn new(meter: Meter<'b>, clock: Clock) -> Self {
-        Builder { trace: Trace::default(), meter, clock, json: Vec::new() }
+    pub fn new(meter: Meter<'b>, clock: Clock, keeps_events: bool) -> Self {
+        Builder { trace: Trace::default(), meter, clock, keeps_events, json: Vec::new() }
     }
 
     /// Hands over each event of a line with the line's thread. Each line is read once in this way.
@@ -50,6 +52,9 @@ impl<'b> Builder<'b> {
 
     /// Puts a whole line in `events`.
     pub fn keep_line<'a>(&mut self, plane: &Plane<'a>, line: &Line<'a>) -> Result<(), ReadError> {
+        if !self.keeps_events {
+            return Ok(());
+        }
         self.read_line(plane, line, |builder, thread, event| {
             builder.keep(thread, event, &line.name);
             Ok(())
@@ -58,6 +63,9 @@ impl<'b> Builder<'b> {
 
     /// Puts an event in `events`.
     pub fn keep(&mut self, thread: ThreadId, event: &mut Event, category: &str) {
+        if !self.keeps_events {
+            return;
+        }
         if let Some(count) = event.occurrences {
             event.stats.add("num_occurrences".into(), StatValue::Signed(count));
         }
@@ -73,8 +81,14 @@ impl<'b> Builder<'b> {
         });
     }
 
-    /// The stats become the arguments, but for those that have a column.
+    /// The label of an event that is only needed to be kept.
+    #[inline]
     pub fn label(&mut self, name: &str, category: &str, stats: &Stats, in_columns: &[&str]) -> Label {
+        if self.keeps_events { self.full_label(name, category, stats, in_columns) } else { Label::default() }
+    }
+
+    /// The stats become the arguments, but for those that have a column.
+    pub fn full_label(&mut self, name: &str, category: &str, stats: &Stats, in_columns: &[&str]) -> Label {
         let args = self.args(stats, in_columns);
         let strings = &mut self.trace.strings;
         Label { name: strings.intern(name), category: Some(strings.intern(category)), args, extra: None }
@@ -85,9 +99,12 @@ impl<'b> Builder<'b> {
         for (name, value) in stats.iter() {
             if !matches!(value, StatValue::Bytes(_)) && !in_columns.contains(&name) {
                 self.json.push(if self.json.is_empty() { b'{' } else { b',' });
-                serde_json::to_writer(&mut self.json, name).ok()?;
+                write_text(&mut self.json, name)?;
                 self.json.push(b':');
-                serde_json::to_writer(&mut self.json, value).ok()?;
+                match value {
+                    StatValue::Text(text) => write_text(&mut self.json, text)?,
+                    number => serde_json::to_writer(&mut self.json, number).ok()?,
+                }
             }
         }
         self.json.first()?;
@@ -103,4 +120,15 @@ impl<'b> Builder<'b> {
         }
         thread
     }
+}
+
+/// Nearly no text needs an escape, and looking for one without stopping early takes many bytes at a time.
+fn write_text(json: &mut Vec<u8>, text: &str) -> Option<()> {
+    if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        return serde_json::to_writer(json, text).ok();
+    }
+    json.push(b'"');
+    json.extend_from_slice(text.as_bytes());
+    json.push(b'"');
+    Some(())
 }

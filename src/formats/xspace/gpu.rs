@@ -45,7 +45,7 @@ impl Gpus<'_, '_> {
                     return Ok(());
                 };
                 let in_columns = ["correlation_id", "group_id"];
-                let label = builder.label(&event.metadata.name, kernel_category(kind), &event.stats, &in_columns);
+                let label = builder.full_label(&event.metadata.name, kernel_category(kind), &event.stats, &in_columns);
                 let (device, stream) = (Some(device).into(), Some(line.id).into());
                 let site = KernelSite { label, kind, device, stream, ..details(&event.stats, sm_count) };
                 let step = self.steps.of_event(&event.stats);

@@ -150,6 +150,13 @@ impl Host {
         match (role, event.stats.int("correlation_id").or_else(launched)) {
             _ if event.occurrences.is_some() => builder.keep(thread, event, "host"),
             (Role::Marker, _) => builder.keep(thread, event, "host"),
+            (Role::Memory { .. } | Role::PythonFrame(_), _) | (_, Some(_)) if !builder.keeps_events => {}
+            // A root needs an op to stand for it, and any will do.
+            _ if !builder.keeps_events => {
+                let site = builder.trace.op_sites.intern(OpSite::default());
+                let first = builder.trace.ops.ids().next();
+                return first.or_else(|| Some(builder.trace.ops.add(Op { site, ..Default::default() })));
+            }
             (Role::Memory { is_free }, _) => self.allocations.add(builder, thread, event, is_free),
             (Role::PythonFrame(name), _) => {
                 let label = builder.label(name, "python_function", &event.stats, &[]);

@@ -51,12 +51,21 @@ pub fn recognises(head: &[u8]) -> bool {
 }
 
 pub fn read(input: &mut Input, budget: &dyn Budget) -> Result<Trace, ReadError> {
+    read_space(input, budget, true)
+}
+
+/// A trace that is good only for its `ready_rows` and its status.
+pub fn read_sums(input: &mut Input, budget: &dyn Budget) -> Result<Trace, ReadError> {
+    read_space(input, budget, false)
+}
+
+fn read_space(input: &mut Input, budget: &dyn Budget, keeps_events: bool) -> Result<Trace, ReadError> {
     let bytes = input.read_all(budget)?;
     let wire = Wire::new(&bytes);
     let mut meter = Meter::new(budget, bytes.len());
     let planes = wire.root().containers(1).map(|plane| Plane::read(plane, &mut meter));
     let planes = planes.collect::<Result<Vec<_>, _>>()?;
-    let mut builder = Builder::new(meter, Clock::of(&planes));
+    let mut builder = Builder::new(meter, Clock::of(&planes), keeps_events);
     let tables = read_planes(&planes, &mut builder)?;
     read_header(wire.root(), &planes, &mut builder)?;
 

@@ -174,7 +174,9 @@ impl Tpus<'_, '_> {
             }
             let module = core.modules.around(event.span);
             let inherited = || module.and_then(|module| module.step).or_else(|| core.steps.around(event.span)?.step);
-            event.stats.inherit(&metadata.stats, |name| matches!(name, "hlo_category" | "program_id" | "tf_op"));
+            if builder.keeps_events {
+                event.stats.inherit(&metadata.stats, |name| matches!(name, "hlo_category" | "program_id" | "tf_op"));
+            }
             let in_columns = ["group_id", "device_offset_ps", "device_duration_ps"];
             let category = kernel_category(instruction.kind);
             builder.meter.add(2 * size_of::<Timed>())?;

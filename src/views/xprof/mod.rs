@@ -8,9 +8,18 @@ use anyhow::Result;
 pub use op_profile::op_profile;
 pub use roofline_model::roofline_model;
 
+use super::ViewFile;
 use crate::analysis::xprof::{Costs, ratio};
 use crate::formats::xspace::tables::{DEVICE, HOST, OpMetricRow, OpTotalRow};
 use crate::schema::Source;
+
+/// Both views with their names. `None` for a trace without `op_metrics`.
+pub fn files(tables: &dyn Source) -> Result<Option<[ViewFile; 2]>> {
+    let Some(profile) = Profile::read(tables)? else { return Ok(None) };
+    let tree = serde_json::to_vec(&op_profile::of(&profile, tables)?)?;
+    let roofline = serde_json::to_vec(&roofline_model::of(&profile, tables)?)?;
+    Ok(Some([("op_profile", tree), ("roofline_model", roofline)]))
+}
 
 /// The ops that the views show: the device's or, in a profile without any, the host's.
 struct Profile {

@@ -253,7 +253,10 @@ impl Tree<'_> {
 
 /// XProf's `op_profile` with both of its groupings. `None` for a trace without `op_metrics`.
 pub fn op_profile(tables: &dyn Source) -> Result<Option<OpProfile>> {
-    let Some(profile) = Profile::read(tables)? else { return Ok(None) };
+    Profile::read(tables)?.map(|profile| of(&profile, tables)).transpose()
+}
+
+pub(super) fn of(profile: &Profile, tables: &dyn Source) -> Result<OpProfile> {
     let mut rows = tables.rows::<FusedOpRow>()?;
     // Fused instructions have no time to be sorted by, so they keep this order.
     rows.sort_by_key(|op| Reverse(op.model_flops));
@@ -261,13 +264,13 @@ pub fn op_profile(tables: &dyn Source) -> Result<Option<OpProfile>> {
     for op in rows.into_iter().filter(|op| op.parent_id < op.metric_id) {
         fused.entry(op.parent_id).or_default().push(op);
     }
-    let root = |by_program, with_idle| Tree { profile: &profile, fused: &fused, with_idle }.root(by_program);
-    Ok(Some(OpProfile {
+    let root = |by_program, with_idle| Tree { profile, fused: &fused, with_idle }.root(by_program);
+    Ok(OpProfile {
         by_category: root(false, true),
         by_program: root(true, true),
         device_type: profile.totals.hardware.clone(),
         by_category_exclude_idle: root(false, false),
         by_program_exclude_idle: root(true, false),
         agg_dvfs_time_scale_multiplier: profile.time_scale(),
-    }))
+    })
 }

@@ -295,7 +295,10 @@ fn remarks(warning: Option<&str>) -> DataTable {
 
 /// XProf's `roofline_model`. `None` for a trace without `op_metrics`.
 pub fn roofline_model(tables: &dyn Source) -> Result<Option<[DataTable; 2]>> {
-    let Some(profile) = Profile::read(tables)? else { return Ok(None) };
+    Profile::read(tables)?.map(|profile| of(&profile, tables)).transpose()
+}
+
+pub(super) fn of(profile: &Profile, tables: &dyn Source) -> Result<[DataTable; 2]> {
     let step_costs = tables.rows::<StepCostRow>()?;
     let steps: Vec<_> = step_costs.chunk_by(|a, b| a.group_id == b.group_id).collect();
     let roof = Roof::of(&profile.totals);
@@ -315,13 +318,13 @@ pub fn roofline_model(tables: &dyn Source) -> Result<Option<[DataTable; 2]>> {
         });
         DataRow { c: cells.collect() }
     };
-    let records = [true, false].map(|with_feeds| Records { profile: &profile, roof, with_feeds }.all(&steps));
+    let records = [true, false].map(|with_feeds| Records { profile, roof, with_feeds }.all(&steps));
     let table = DataTable {
         cols: columns().map(heading).collect(),
-        p: properties(&profile, roof, is_gpu),
+        p: properties(profile, roof, is_gpu),
         rows: records.into_iter().flatten().map(row).collect(),
     };
-    Ok(Some([table, remarks(steps.is_empty().then_some(NO_STEPS))]))
+    Ok([table, remarks(steps.is_empty().then_some(NO_STEPS))])
 }
 
 #[cfg(test)]

@@ -7,12 +7,12 @@ use super::tables::{FusedOpRow, OpMetricRow, OpTotalRow, StepCostRow};
 use crate::analysis::Settings;
 use crate::analysis::steps::StepRow;
 use crate::analysis::xprof::RooflineRow;
-use crate::formats::ReadError;
 use crate::formats::protobuf::testing::{convert, proto, refusal, survives_damage, try_convert};
+use crate::formats::{ReadError, Unlimited, read_op_sums};
 use crate::tables::TraceTables;
 use crate::tables::events::{KernelRow, MemoryRow, PythonCallRow};
 use crate::testing::{convert_bytes, micros};
-use crate::views::xprof::{op_profile, roofline_model};
+use crate::views::xprof::{files, op_profile, roofline_model};
 
 fn metric(tables: &TraceTables, name: &str) -> OpMetricRow {
     tables.rows::<OpMetricRow>().into_iter().find(|op| &*op.name == name).unwrap_or_else(|| panic!("no op {name}"))
@@ -205,6 +205,14 @@ fn xprofs_cache_has_peaks_programs_and_steps() {
     let [op] = &tables.rows::<RooflineRow>()[..] else { panic!("one op") };
     assert_eq!((op.program.as_deref(), op.compute_efficiency), (Some("jit_f"), Some(0.5)));
     assert_eq!((&column(&tables, "step")[3], &column(&tables, "total_time")[3]), (&json!("3"), &json!(50.0)));
+}
+
+#[test]
+fn reading_only_the_sums_gives_the_same_views() {
+    for bytes in [&tpu()[..], &gpu(), op_stats().as_ref()] {
+        let sums = read_op_sums(bytes, &Unlimited).unwrap().unwrap();
+        assert_eq!(files(&sums.tables).unwrap().unwrap(), files(&convert(bytes)).unwrap().unwrap());
+    }
 }
 
 #[test]

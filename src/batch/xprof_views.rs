@@ -1,0 +1,79 @@
+//! Writes XProf's two views straight from the profiles, with no lake and none of its event tables.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+
+use super::budget::MemoryPool;
+use super::find::{self, Failure, Input};
+use super::memory_limit::default_budget;
+use super::one;
+use crate::formats::{self, OpSums, ReadError};
+use crate::trace::Status;
+use crate::views::xprof;
+
+#[derive(Default)]
+pub struct Written {
+    pub profiles: usize,
+    /// The profiles whose views cover only what could be read.
+    pub partial: Vec<String>,
+    pub failures: Vec<Failure>,
+}
+
+enum Outcome {
+    Written(Status),
+    PassedOver,
+    Failed(ReadError),
+}
+
+/// Each profile gets a folder in `output`, named by its path from the inputs' common folder.
+pub fn write_xprof_views(inputs: &[impl AsRef<Path>], output: &Path, memory: Option<u64>) -> Result<Written> {
+    let mut found = find::find(inputs, None, None)?;
+    let mut written = Written { failures: std::mem::take(&mut found.unreachable), ..Default::default() };
+    let memory = MemoryPool::new(memory.unwrap_or_else(default_budget));
+    let outcomes = found.inputs.par_iter().with_max_len(1).map(|input| {
+        let relative = found.relative_path(input);
+        // An object's key can hold `..`.
+        let parts = relative.split('/').filter(|part| !matches!(*part, "" | "." | ".."));
+        write(input, &parts.fold(output.to_owned(), |path, part| path.join(part)), &memory)
+    });
+    for (input, outcome) in found.inputs.iter().zip(outcomes.collect::<Result<Vec<_>>>()?) {
+        let source = input.location.to_string();
+        match outcome {
+            Outcome::Written(status) => {
+                written.profiles += 1;
+                written.partial.extend((status == Status::Partial).then_some(source));
+            }
+            Outcome::PassedOver => {}
+            Outcome::Failed(error) => written.failures.push(Failure { source, error: error.to_string() }),
+        }
+    }
+    Ok(written)
+}
+
+/// Fails only if the files cannot be written.
+fn write(input: &Input, folder: &Path, memory: &MemoryPool) -> Result<Outcome> {
+    let mut guess = input.fingerprint.size.saturating_mul(2);
+    loop {
+        let reservation = memory.reserve(guess);
+        let rendered = one::guarded(|| {
+            let source = input.location.store.open(&input.location.path)?;
+            let Some(OpSums { tables, status }) = formats::read_op_sums(source, &reservation)? else { return Ok(None) };
+            Ok(xprof::files(&tables).map_err(one::invalid)?.map(|files| (files, status)))
+        });
+        match (rendered, reservation.gave_way()) {
+            (Ok(Some((files, status))), _) => {
+                let write = |(name, json): &(&str, Vec<u8>)| fs::write(folder.join(format!("{name}.json")), json);
+                let written = fs::create_dir_all(folder).and_then(|()| files.iter().try_for_each(write));
+                written.with_context(|| format!("cannot write to {}", folder.display()))?;
+                return Ok(Outcome::Written(status));
+            }
+            (Ok(None), _) => return Ok(Outcome::PassedOver),
+            (Err(_), Some(needed)) => guess = needed.saturating_mul(3),
+            (Err(error), None) if one::is_passed_over(input, &error) => return Ok(Outcome::PassedOver),
+            (Err(error), None) => return Ok(Outcome::Failed(error)),
+        }
+    }
+}
