@@ -24,7 +24,7 @@ use anyhow::{Context, Result};
 
 use self::distributed::CaptureView;
 pub use self::export::{Cut, Edge};
-pub use self::refusal::{Refusal, lacks, wrong_call};
+pub use self::refusal::{Refusal, lacks};
 use self::view::{FILES, TraceView};
 use crate::analysis::ranks::Member;
 use crate::schema::Source;

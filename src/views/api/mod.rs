@@ -9,8 +9,8 @@ use std::io::Write;
 use anyhow::Result;
 
 use self::directory::{Run, Target, trace_by_id};
+pub use self::params::Kind;
 use self::params::{END, EXPERIMENT, PATH, Params, RUN, START, STEP, TRACE, VIEW, WORKER};
-pub use self::params::{Kind, Param};
 use self::routes::Handler;
 pub use self::routes::{ROUTES, Route};
 use super::diff::Comparison;
