@@ -34,9 +34,8 @@ pub fn write_xprof_views(inputs: &[impl AsRef<Path>], output: &Path, memory: Opt
     let mut written = Written { failures: std::mem::take(&mut found.unreachable), ..Default::default() };
     let memory = MemoryPool::new(memory.unwrap_or_else(default_budget));
     let outcomes = found.inputs.par_iter().with_max_len(1).map(|input| {
-        let relative = found.relative_path(input);
         // An object's key can hold `..`.
-        let parts = relative.split('/').filter(|part| !matches!(*part, "" | "." | ".."));
+        let parts = input.relative_path.split('/').filter(|part| !matches!(*part, "" | "." | ".."));
         write(input, &parts.fold(output.to_owned(), |path, part| path.join(part)), &memory)
     });
     for (input, outcome) in found.inputs.iter().zip(outcomes.collect::<Result<Vec<_>>>()?) {
