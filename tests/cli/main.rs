@@ -10,6 +10,7 @@ mod frameworks;
 mod incremental;
 mod query;
 mod regressions;
+mod report;
 mod schema;
 mod serve;
 mod site;

@@ -56,15 +56,25 @@ pub fn page(site: &Site, id: &Text) -> Result<Page> {
         ranks.push(Rank { entry, step, waits });
     }
     let tables: &dyn Source = &site.lake.select(ids())?;
-    let problems =
-        tables.rows::<ProblemRow>()?.into_iter().filter(|row| row.kind.contains("rank") && &*row.severity != "info");
+    let problems = tables
+        .rows::<ProblemRow>()?
+        .into_iter()
+        .filter(|row| matches!(&*row.kind, "missing_ranks" | "unequal_collectives"));
     let mut warnings: BTreeSet<_> = problems.map(|row| row.message.to_string()).collect();
     let partial = members.iter().filter(|member| names::is_partial(member)).count();
     warnings.extend((partial > 0).then(|| format!("Cut short: {} of {}.", partial, counted(members.len(), "trace"))));
+    let rank = |is_straggler| ranks.iter().find(|rank| rank.waits.is_straggler == is_straggler);
+    let comparison = rank(false).zip(rank(true)).map(|(other, straggler)| {
+        let label = format!("Compare the straggler with {}", names::of_member(other.entry));
+        Link::to(label, Address::Diff { base: other.entry.trace_id.clone(), new: straggler.entry.trace_id.clone() })
+    });
     Ok(Page {
         crumbs: names::way_to_run(first),
         chips: names::chips(first),
-        actions: vec![Link::to("History", Address::Job(first.job.clone(), 1))],
+        actions: [Link::to("History", Address::Job(first.job.clone(), 1))]
+            .into_iter()
+            .chain(comparison.filter(|_| site.served))
+            .collect(),
         warnings: warnings.into_iter().take(5).collect(),
         tiles: tiles(&members, &ranks),
         sections: vec![
@@ -114,20 +124,18 @@ fn findings(site: &Site, ranks: &[Rank]) -> Result<Section> {
     }
     let mut worst: Vec<_> = rules
         .values()
-        .filter_map(|raised| {
-            Some((
-                *raised.iter().max_by_key(|(row, rank)| {
-                    (rank.waits.is_straggler && row.rule.contains("straggler"), row.impact_ns)
-                })?,
-                raised.len(),
-            ))
-        })
+        .filter_map(|raised| Some((*raised.iter().max_by_key(|(row, _)| row.impact_ns)?, raised.len())))
         .collect();
     worst.sort_by_key(|((row, _), _)| std::cmp::Reverse(row.impact_ns));
     let finding = |((row, rank), raised): ((&FindingRow, &Rank), usize)| {
         let others = if raised > 1 { format!(", the worst of {raised}") } else { String::new() };
         let link = Link::to(format!("{}{others}", names::of_member(rank.entry)), rank.address());
-        Finding { links: vec![link], ..trace::finding(row, rank.entry.row.mean_step_ns) }
+        let evidence = match &*row.rule {
+            "straggler" => Some("waits"),
+            "communication" => Some("overlap"),
+            _ => None,
+        };
+        Finding { evidence, links: vec![link], ..trace::finding(row, rank.entry.row.mean_step_ns) }
     };
     Ok(Section::new("findings", "Findings", "No rule found anything to improve in these traces.").filled(
         "What to try, from the rank with the most at stake.",

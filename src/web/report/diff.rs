@@ -26,8 +26,9 @@ struct Side {
 
 pub fn since_previous(site: &Site, capture_id: &Text) -> Result<Page> {
     let (fleet, traces) = (site.fleet()?, site.traces()?);
-    let job = site.lake.entry(capture_id)?.and_then(|first| fleet.job(&first.job));
-    let found = job
+    // The capture is nearly always in the job of its first trace, which saves looking through all.
+    let likely = site.lake.entry(capture_id)?.and_then(|first| fleet.job(&first.job));
+    let found = likely
         .into_iter()
         .chain(&fleet.jobs)
         .find_map(|job| job.nights.iter().find(|night| night.capture_id == *capture_id).map(|night| (job, night)));
@@ -39,7 +40,8 @@ pub fn since_previous(site: &Site, capture_id: &Text) -> Result<Page> {
         address: Some(side.address()),
         traces: side.members.iter().map(|&place| traces[place].clone()).collect(),
     });
-    Ok(Page { crumbs: names::way_to_job(&new.traces[0]), ..page(site, &base, &new)? })
+    let crumbs = vec![Link::to("Fleet", Address::Fleet), Link::to(&job.name, Address::Job(job.name.clone(), 1))];
+    Ok(Page { crumbs, ..page(site, &base, &new)? })
 }
 
 pub fn between(site: &Site, base: &Text, new: &Text) -> Result<Page> {
@@ -144,7 +146,7 @@ fn verdict(diff: &Diff) -> Finding {
     let mut message = String::new();
     if let Some((cause, part)) = diff.cause.as_ref().zip(diff.parts.first()) {
         message = format!(
-            "The part that did most for it is {} ({}).",
+            "The part of the step that moved most is {} ({}).",
             part.label,
             Unit::Nanos.show_change(part.time.change_ns)
         );
@@ -154,7 +156,7 @@ fn verdict(diff: &Diff) -> Finding {
         }
     }
     let figure = Some((Unit::Nanos.show_change(diff.change_ns), "a step".into()));
-    Finding { mood: mood(diff), title: title.into(), message, figure, links: Vec::new() }
+    Finding { mood: mood(diff), title: title.into(), message, figure, ..Finding::default() }
 }
 
 fn parts(diff: &Diff) -> Section {
@@ -173,7 +175,7 @@ fn parts(diff: &Diff) -> Section {
         .time("Base", |part| part.time.base_ns)
         .time("New", |part| part.time.new_ns)
         .change("Change", Unit::Nanos, |part| part.time.change_ns)
-        .bars(Tone::Neutral)
+        .bars_by(|part| Tone::of(part.part))
         .change("Of the base step", Unit::Share, |part| ratio(part.time.change_ns, diff.base.mean_step_ns));
     Section::new("parts", "Where the change went", "").filled(
         "Means over complete steps. The changes of the parts add up to the change of the step.",
@@ -208,7 +210,7 @@ fn operators(diff: &Diff) -> Section {
         .change("On the device", Unit::Nanos, |op| op.self_device.change_ns)
         .bars(Tone::Compute)
         .change("On the host", Unit::Nanos, |op| op.self_host.change_ns)
-        .bars(Tone::Host);
+        .bars_by(|op| tone(&op.kind));
     Section::new("operators", "Operators", "No op changed. Ops need `ProfilerActivity.CPU` on both sides.").filled(
         "Self time per step, with the largest change first.",
         [
@@ -224,14 +226,13 @@ fn kernels(diff: &Diff) -> Section {
         .kernels
         .iter()
         .map(|row| Bar::new(&row.short_name, row.time.change_ns, Tone::of_kernel(&row.kind, row.is_communication)));
-    let table = (Table::of_first(200, "kernels", "", &diff.kernels).code("Kernel", |row| &row.short_name))
-        .detail(|row| (row.name != row.short_name).then(|| row.name.to_string()))
+    let table = (Table::of_first(200, "kernels", "", &diff.kernels).code("Kernel", |row| names::of_kernel(&row.name)))
         .word("State", |row| presence(row.presence))
         .mood(|_| Some(Mood::Plain))
         .time("Base", |row| row.time.base_ns)
         .time("New", |row| row.time.new_ns)
         .change("Change", Unit::Nanos, |row| row.time.change_ns)
-        .bars(Tone::Compute);
+        .bars_by(|row| Tone::of_kernel(&row.kind, row.is_communication));
     Section::new("kernels", "Kernels", "No kernel changed. Kernels need `ProfilerActivity.CUDA` on both sides.").filled(
         "Time per step, with the largest change first.",
         [Chart::ranking("Change by kernel", CHANGE, bars).whole(), table.done().block()],

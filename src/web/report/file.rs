@@ -121,7 +121,7 @@ fn packed(site: &Site, wanted: &[Address], mut room: usize) -> Result<Vec<Packed
     let mut pages = Vec::new();
     for addresses in wanted.chunks(8 * rayon::current_num_threads()) {
         for page in addresses.par_iter().map(|address| pack(site, address)).collect::<Result<Vec<_>>>()? {
-            // Escaping makes an address at most half as long again.
+            // Escaping lengthens an address.
             let bytes = page.data.len() + 2 * page.address.to_string().len() + WRAPPING_BYTES;
             let Some(rest) = room.checked_sub(bytes) else { return Ok(pages) };
             room = rest;

@@ -17,6 +17,11 @@ pub fn of_member(trace: &TraceEntry) -> String {
     trace.rank.map_or_else(|| trace.row.worker.to_string(), |rank| format!("Rank {rank}"))
 }
 
+/// The whole name, since the variants of a kernel differ only in their template arguments.
+pub fn of_kernel(name: &str) -> &str {
+    name.strip_prefix("void ").unwrap_or(name)
+}
+
 pub fn has_failed(trace: &TraceEntry) -> bool {
     &*trace.row.status == Status::Failed.as_str()
 }

@@ -177,6 +177,8 @@ pub struct Finding {
     /// What is at stake, and a few words under it.
     pub figure: Option<(String, String)>,
     pub links: Vec<Link>,
+    /// The id of the section of this page that holds the evidence.
+    pub evidence: Option<&'static str>,
 }
 
 /// A fixed name such as `launch_latency` as words.

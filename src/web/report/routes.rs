@@ -1,6 +1,7 @@
 //! The report at `/` of the server, and its assets.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
@@ -17,11 +18,17 @@ use crate::web::reply::{Failure, Pairs, with_type};
 use crate::web::state::Shared;
 
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
+/// How long the requests that come right after the start have the machine to themselves.
+const HEAD_START: Duration = Duration::from_millis(500);
 
 /// Also starts on the fleet's page, so that the first visitor does not wait for a large lake to be read.
 pub fn router(shared: &Arc<Shared>) -> Router<Arc<Shared>> {
     let fleet = Arc::new(FleetCache::default());
-    tokio::spawn(html(shared.clone(), fleet.clone(), Address::Fleet));
+    let first_page = html(shared.clone(), fleet.clone(), Address::Fleet);
+    tokio::spawn(async {
+        tokio::time::sleep(HEAD_START).await;
+        first_page.await
+    });
     let asset = |content_type, text: &'static str| {
         get(async move || ([(header::CACHE_CONTROL, "max-age=31536000, immutable")], with_type(content_type, text)))
     };

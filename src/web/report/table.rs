@@ -34,7 +34,6 @@ struct Column {
     title: &'static str,
     style: Style,
     meaning: &'static str,
-    tone: Option<Tone>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -64,9 +63,9 @@ struct Cell {
     text: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<f64>,
-    /// The length of a bar under the figure, in percent.
+    /// The length of a bar under the figure in percent, and its colour.
     #[serde(skip_serializing_if = "Option::is_none")]
-    bar: Option<u8>,
+    bar: Option<(u8, Tone)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     link: Option<Link>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -149,7 +148,7 @@ pub struct Builder<'a, R> {
 
 impl<'a, R> Builder<'a, R> {
     fn column(mut self, title: &'static str, style: Style, cell: impl Fn(&'a R) -> Cell) -> Self {
-        self.table.columns.push(Column { title, style, meaning: "", tone: None });
+        self.table.columns.push(Column { title, style, meaning: "" });
         self.table.rows.iter_mut().zip(self.source).for_each(|(row, source)| row.cells.push(cell(source)));
         self
     }
@@ -232,10 +231,16 @@ impl<'a, R> Builder<'a, R> {
     }
 
     /// Draws the last column's figures as bars too.
-    pub fn bars(mut self, tone: Tone) -> Self {
+    pub fn bars(self, tone: Tone) -> Self {
+        self.bars_by(|_| tone)
+    }
+
+    pub fn bars_by(self, tone: impl Fn(&'a R) -> Tone) -> Self {
         let most = self.table.rows.iter().filter_map(|row| row.cells.last()?.value).map(f64::abs).fold(0.0, f64::max);
-        self.table.columns.last_mut().into_iter().for_each(|column| column.tone = Some(tone));
-        self.amend(|cell, _| cell.bar = cell.value.map(|value| (100.0 * value.abs() / most).round() as u8))
+        self.amend(|cell, row| {
+            let percent = cell.value.map(|value| (100.0 * value.abs() / most).round() as u8);
+            cell.bar = percent.filter(|&percent| percent > 0).map(|percent| (percent, tone(row)));
+        })
     }
 
     /// Says what the last column means.
@@ -256,6 +261,12 @@ impl<'a, R> Builder<'a, R> {
         self.table.rows.iter_mut().zip(self.source).for_each(|(row, source)| row.depth = depth(source));
         self.table.is_tree = true;
         self.table.shown = 25;
+        self
+    }
+
+    /// Shows fewer rows at first than other tables do.
+    pub fn brief(mut self) -> Self {
+        self.table.shown = 6;
         self
     }
 

@@ -35,7 +35,10 @@ const charts = (() => {
   function show(unit, value) {
     const { factor, name } = scaleOf(unit, Math.abs(value));
     if (unit === "date") return `${new Date(value / factor).toISOString().slice(0, 16).replace("T", " ")} UTC`;
-    return digits(value / factor, 3) + (unit === "share" ? "" : " ") + name;
+    // Three digits, as in the tables.
+    const size = Math.abs(value / factor);
+    const decimals = unit === "share" ? 1 : size >= 99.95 || (factor === 1 && SCALES[unit]) ? 0 : size >= 9.995 ? 1 : 2;
+    return (value < 0 ? "−" : "") + size.toFixed(decimals) + (unit === "share" ? "" : " ") + name;
   }
 
   function swatch({ tone, stroke }) {
@@ -107,7 +110,7 @@ const charts = (() => {
         },
         series: [{
           type: "bar",
-          barMaxWidth: 16,
+          barMaxWidth: 18,
           label: { show: true, position: "right", color: colour("soft"), formatter: ({ dataIndex }) => text(bars[dataIndex]) },
           data: bars.map((bar) => ({
             value: bar.value / axis.factor,
@@ -148,7 +151,7 @@ const charts = (() => {
         series: layers.map((layer) => ({
           type: "bar",
           stack: "all",
-          barMaxWidth: upright ? 40 : 20,
+          barMaxWidth: upright ? 40 : labels.length > 2 ? 20 : 36,
           barCategoryGap: "25%",
           cursor: labels[0][1] ? "pointer" : "default",
           itemStyle: { ...fill(layer.tone), borderColor: colour("card"), borderWidth: labels.length > 60 ? 0 : 0.5 },
@@ -160,17 +163,36 @@ const charts = (() => {
 
   function dateAxis(axis, dates) {
     const span = (Math.max(...dates) - Math.min(...dates)) / 1000;
-    const format = span > 300 * DAY ? "{MMM} {yyyy}" : span > 2 * DAY ? "{MMM} {d}" : span > 600e3 ? "{MMM} {d} {HH}:{mm}" : "{HH}:{mm}:{ss}";
+    const format = span > 300 * DAY ? "{MMM} {yyyy}" : span > 2 * DAY ? "{MMM} {d}" : span > 120e3 ? "{MMM} {d} {HH}:{mm}" : "{HH}:{mm}:{ss}";
     const axisLabel = { ...axis.axisLabel, formatter: format };
     return { ...axis, type: "time", splitNumber: 4, minInterval: span > 2 * DAY ? DAY : 1000, boundaryGap: ["3%", "3%"], axisLabel };
   }
 
   function logAxis(axis, unit, values) {
     const [least, most] = [Math.min(...values), Math.max(...values)].map(Math.log10);
-    const formatter = (value) => (SCALES[unit] ? show(unit, value) : digits(value, 3));
+    const formatter = (value) => (SCALES[unit] ? show(unit, value).replace(/\.0+ /, " ") : digits(value, 3));
     const name = SCALES[unit] ? axis.name.replace(/\(.*/, `(${SCALES[unit][1][0]})`) : axis.name;
-    const [min, max] = [10 ** Math.floor(least + 1e-9), 10 ** Math.ceil(most - 1e-9)];
+    const [min, max] = [10 ** Math.floor(least + 1e-9), 10 ** Math.ceil(most + (SCALES[unit] ? 0.1 : -1e-9))];
     return { ...axis, name, factor: 1, type: "log", min, max: Math.max(max, 10 * min), axisLabel: { ...axis.axisLabel, formatter } };
+  }
+
+  // A history spans at least a fifth of its level, so that noise looks like noise.
+  function historyAxis(axis, values) {
+    const [least, most] = [Math.min(...values), Math.max(...values)].map((value) => value / axis.factor);
+    const margin = Math.max((most - least) / 6, (most / 5 - (most - least)) / 2);
+    const rough = (most - least + 2 * margin) / 5 || 1;
+    const interval = [1, 2, 5, 10].map((times) => times * 10 ** Math.floor(Math.log10(rough))).find((step) => step >= rough);
+    const [min, max] = [Math.floor((least - margin) / interval), Math.ceil((most + margin) / interval)];
+    return { ...axis, interval, min: Math.max(0, min) * interval, max: max * interval };
+  }
+
+  function plotAxes(x, y, xs, ys, logarithmic) {
+    const [across, up] = [valueAxis(x, largest(xs)), valueAxis(y, largest(ys), true)];
+    if (logarithmic) return [logAxis(across, x[1], xs), logAxis(up, y[1], ys)];
+    const plain = { ...across, splitLine: { show: false }, axisLine: { lineStyle: { color: colour("line") } } };
+    if (x[1] === "date") return [dateAxis(plain, xs), historyAxis(up, ys)];
+    const axisLabel = { ...across.axisLabel, showMinLabel: Math.min(...xs) === 0, showMaxLabel: false };
+    return [{ ...plain, min: "dataMin", max: "dataMax", axisLabel }, up];
   }
 
   function strokeOf({ tone, stroke, points }, longest) {
@@ -203,15 +225,7 @@ const charts = (() => {
   function plot({ x, y, logarithmic, series, marks }, width) {
     const points = series.flatMap((each) => each.points);
     const [xs, ys] = [points.map((point) => point.x), points.map((point) => point.y)];
-    let [xAxis, yAxis] = [valueAxis(x, largest(xs)), valueAxis(y, largest(ys), true)];
-    if (logarithmic) [xAxis, yAxis] = [logAxis(xAxis, x[1], xs), logAxis(yAxis, y[1], ys)];
-    else {
-      xAxis.splitLine = { show: false };
-      xAxis.axisLine = { lineStyle: { color: colour("line") } };
-      if (x[1] === "date") [xAxis, yAxis] = [dateAxis(xAxis, xs), { ...yAxis, splitNumber: 4, scale: true, boundaryGap: ["25%", "25%"] }];
-      else Object.assign(xAxis, { min: "dataMin", max: "dataMax", axisLabel: { ...xAxis.axisLabel, showMinLabel: Math.min(...xs) === 0, showMaxLabel: false } });
-      if (x[1] === "date" && Math.min(...ys) < 0.25 * (Math.max(...ys) - Math.min(...ys))) yAxis.min = 0;
-    }
+    const [xAxis, yAxis] = plotAxes(x, y, xs, ys, logarithmic);
     const pointOf = ({ seriesIndex, dataIndex }) => series[seriesIndex].points[dataIndex];
     const ofPoint = (hovered) => {
       const point = pointOf(hovered);
@@ -241,7 +255,7 @@ const charts = (() => {
       })),
     };
     return {
-      height: logarithmic ? 380 : x[1] === "date" && width < 700 ? 200 : 250,
+      height: logarithmic ? 380 : width < 700 ? 190 : 240,
       legend: series.length > 1 ? series : [],
       target: (clicked) => pointOf(clicked).to,
       option: {
@@ -254,23 +268,30 @@ const charts = (() => {
     };
   }
 
-  function legendOf(chart, series) {
+  function legendOf(box, series) {
     return element("div", "legend", ...series.map((each, place) => {
       const button = element("button", "", swatch(each), each.name);
       button.ariaPressed = "true";
       button.onclick = () => {
         button.ariaPressed = String(button.ariaPressed === "false");
-        chart.dispatchAction({ type: "legendToggleSelect", name: String(place) });
+        echarts.getInstanceByDom(box).dispatchAction({ type: "legendToggleSelect", name: String(place) });
       };
       return button;
     }));
   }
 
-  function draw(box, go) {
+  // Gives a chart its legend and its least height. Its final height depends on the charts beside it.
+  function lay(box, width) {
     const [[kind, drawing]] = Object.entries(JSON.parse(box.dataset.drawing));
-    const { height, legend = [], target, option } = { ranking, stacks, plot }[kind](drawing, box.clientWidth);
-    box.style.height = `${height}px`;
+    const plan = { ranking, stacks, plot }[kind](drawing, width);
     echarts.dispose(box);
+    box.style.minHeight = `${plan.height}px`;
+    box.parentNode.querySelector(".legend")?.remove();
+    if (plan.legend?.length) box.before(legendOf(box, plan.legend));
+    return plan;
+  }
+
+  function draw(box, { target, option }, go) {
     const chart = echarts.init(box, null, { renderer: "svg" });
     chart.setOption({
       ...option,
@@ -279,20 +300,26 @@ const charts = (() => {
       textStyle: { fontFamily: getComputedStyle(box).fontFamily },
       grid: { left: 2, right: 14, top: 8, bottom: 4, outerBoundsMode: "same", outerBoundsContain: "all", ...option.grid },
       legend: { show: false },
-      tooltip: { confine: true, backgroundColor: colour("card"), borderColor: colour("line"), textStyle: { color: colour("ink") }, ...option.tooltip },
+      tooltip: {
+        confine: true,
+        backgroundColor: colour("card"),
+        borderColor: colour("line"),
+        textStyle: { color: colour("ink") },
+        ...option.tooltip,
+      },
       series: option.series.map((each, place) => ({ ...each, name: String(place) })),
     });
     chart.on("click", "series", (clicked) => target?.(clicked) && go(target(clicked)));
-    box.parentNode.querySelector(".legend")?.remove();
-    if (legend.length) box.before(legendOf(chart, legend));
-    box.drawnAt = box.clientWidth;
   }
 
   const boxes = () => [...document.querySelectorAll(".chart")];
   return {
     // `go` follows an address. Without `again`, only the charts whose width changed are drawn.
     draw(go, again) {
-      boxes().filter((box) => box.clientWidth && (again || box.drawnAt !== box.clientWidth)).forEach((box) => draw(box, go));
+      const stale = boxes().filter((box) => box.clientWidth && (again || box.drawnAt !== box.clientWidth));
+      stale.forEach((box) => (box.drawnAt = box.clientWidth));
+      const plans = stale.map((box) => lay(box, box.drawnAt));
+      stale.forEach((box, place) => draw(box, plans[place], go));
     },
     dispose: () => boxes().forEach((box) => echarts.dispose(box)),
   };

@@ -26,7 +26,8 @@ pub fn history_chart(title: &str, job: &Job, most: usize) -> Chart {
     };
     let steps: Vec<_> = nights.iter().filter_map(point).collect();
     let ends = [steps.first(), steps.last()].into_iter().flatten();
-    let usual: Vec<_> = ends.filter_map(|end| Some(Point::at(end.x, job.usual_step()?))).collect();
+    let usual: Vec<_> =
+        ends.filter(|_| nights.len() > 2).filter_map(|end| Some(Point::at(end.x, job.usual_step()?))).collect();
     let regressed = nights.iter().filter(|night| night.regressed).filter_map(point);
     let series = vec![
         Series::new("Step time", Tone::Neutral, Stroke::Line, steps),
@@ -60,6 +61,7 @@ pub fn regression(job: &Job) -> Option<Finding> {
         message,
         figure: Some((Unit::Share.show_change(row.change), "step time".into())),
         links: diff.into_iter().chain([Link::to("Newest capture", newest.address())]).collect(),
+        evidence: None,
     })
 }
 
@@ -103,8 +105,9 @@ pub fn job(site: &Site, name: &Text, page: usize) -> Result<Page> {
         Tile::of("Utilization", Unit::Share, newest.utilization, "in the newest capture"),
         Tile::of("Captures", Unit::Count, nights.len(), format!("since {}", Unit::Date.show(job.nights[0].started_at))),
     ];
+    let finding = regression(job).map(|finding| Finding { title: "The newest capture regressed".into(), ..finding });
     let history = (nights.len() > 1).then(|| history_chart("Mean step of each capture", job, MOST_POINTS).whole());
-    let blocks = [Block::Findings(regression(job).into_iter().collect())].into_iter().chain(history);
+    let blocks = [Block::Findings(finding.into_iter().collect())].into_iter().chain(history);
     Ok(Page {
         crumbs: vec![Link::to("Fleet", Address::Fleet)],
         actions: vec![Link::to("Newest capture", newest.address())],

@@ -49,7 +49,7 @@ fn tiles(fleet: &Fleet, traces: &[TraceEntry]) -> Vec<Tile> {
     let runs_and_jobs = format!("in {} of {}", counted(fleet.runs.len(), "run"), counted(fleet.jobs.len(), "job"));
     vec![
         count("Traces", traces.len(), runs_and_jobs),
-        count("Came in", new, "in the day up to the last conversion".into()),
+        count("Came in", new, "in the last day of converting".into()),
         count(
             "Failed",
             failed,
@@ -124,7 +124,8 @@ fn waste(site: &Site, fleet: &Fleet, traces: &[TraceEntry]) -> Result<Section> {
         .time("At stake", |waste| waste.impact_ns)
         .meaning("The time at stake in each step")
         .share("Of the step", |waste| waste.step_share)
-        .bars(Tone::Neutral);
+        .bars(Tone::Neutral)
+        .brief();
     let stragglers = (Table::of_first(ROWS, "stragglers", "Stragglers", &fleet.stragglers).name("Run", |row| &row.run))
         .to(|row| Some(Address::Run(row.run.clone(), 1)))
         .word("Straggler", |row| row.rank.map_or("Open".into(), |rank| format!("Rank {rank}")))

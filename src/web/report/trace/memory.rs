@@ -52,6 +52,8 @@ pub fn section(trace: &Subject) -> Result<Section> {
             Ok(curve) => blocks = charts(trace, &curve, &peaks),
             Err(refusal) => blocks.push(Block::Hint(format!("There is no curve: {refusal}."))),
         }
+    } else if !stats.is_empty() {
+        blocks.push(Block::Hint("These records have no `Total Allocated`, so there is no curve and no peak. Newer versions of PyTorch write it.".into()));
     }
     let at_peak = (Table::of_first(200, "peak", "Alive at the peak", &peaks).code("Allocated by", holder))
         .code("Module", |row| or_blank(&row.module))
@@ -81,11 +83,18 @@ pub fn section(trace: &Subject) -> Result<Section> {
 
 fn charts(trace: &Subject, curve: &Curve, peaks: &[MemoryPeakRow]) -> Vec<Block> {
     let mut devices: Vec<_> = curve.rows.iter().collect();
-    devices.sort_by_key(|(name, _)| *name == "CPU");
+    let peak_of = |levels: &[(f64, f64, Option<f64>)]| levels.iter().map(|level| level.1).fold(0.0, f64::max);
+    let highest = devices.iter().map(|(_, levels)| peak_of(levels)).fold(0.0, f64::max);
+    // Beside a GPU, the CPU often holds a few scalars.
+    devices.retain(|(name, levels)| *name != "CPU" || peak_of(levels) >= highest / 1000.0);
+    devices.sort_by(|left, right| {
+        (left.0 == "CPU").cmp(&(right.0 == "CPU")).then(peak_of(right.1).total_cmp(&peak_of(left.1)))
+    });
+    let (count, is_many) = (devices.len(), devices.len() > 2);
     let Scale { time_factor, memory_factor } = curve.metadata;
     let point = |time: f64, size: f64| Point::at((time / time_factor * 1000.0).round(), (size / memory_factor).round());
     let mut blocks = Vec::new();
-    for (device, levels) in devices.into_iter().take(MOST_DEVICES) {
+    for (place, (device, levels)) in devices.into_iter().take(MOST_DEVICES).enumerate() {
         // The view draws its steps with two points each, and the chart needs only the second.
         let levels = || levels.iter().step_by(2);
         let allocated = thinned(levels().map(|&(time, size, _)| point(time, size)).collect());
@@ -113,8 +122,13 @@ fn charts(trace: &Subject, curve: &Curve, peaks: &[MemoryPeakRow]) -> Vec<Block>
             Axis("Memory", Unit::Bytes),
             held.iter().map(bar),
         );
-        blocks.extend([Chart::plot(device, plot).half(), holders.half()]);
+        match is_many && place > 0 {
+            true => blocks.push(Chart::plot(device, plot).third()),
+            false => blocks.extend([Chart::plot(device, plot).half(), holders.half()]),
+        }
     }
+    let hint = format!("The curves are those of the {MOST_DEVICES} devices with the highest peaks, of {count}.");
+    blocks.push(Block::hint_if(count > MOST_DEVICES, &hint));
     blocks
 }
 

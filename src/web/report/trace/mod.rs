@@ -80,7 +80,10 @@ pub fn page(site: &Site, id: &Text) -> Result<Page> {
     let trace = &Subject { site, entry, steps: (&tables as &dyn Source).rows()?, tables };
     let (labels, problems) = (trace.rows::<LabelRow>()?, trace.rows::<ProblemRow>()?);
 
-    let mut page = Page { crumbs: names::way_to_run(entry), ..Page::new("Trace", &entry.row.worker) };
+    let mut page = Page {
+        crumbs: names::way_to_run(entry),
+        ..Page::new("Trace", &format!("{} · {}", entry.job, entry.row.worker))
+    };
     page.chips.extend(entry.rank.map(|rank| match entry.row.world_size {
         Some(size) => format!("Rank {rank} of {size}"),
         None => format!("Rank {rank}"),
@@ -95,6 +98,8 @@ pub fn page(site: &Site, id: &Text) -> Result<Page> {
     if names::is_partial(entry) {
         page.warnings.push("This trace was cut short. The figures cover only what was there.".into());
     }
+    let unmarked = problems.iter().find(|problem| &*problem.kind == "no_step_marks");
+    page.warnings.extend(unmarked.map(|problem| problem.message.to_string()));
     page.actions = actions(trace)?;
     page.tiles = tiles(trace);
     page.sections = vec![
@@ -160,12 +165,31 @@ pub fn finding(row: &FindingRow, step_ns: Option<i64>) -> Finding {
         title: in_words(&row.rule),
         message: clipped(&row.message, 2000),
         figure: row.impact_ns.map(|time| (Unit::Nanos.show(time), share.unwrap_or("a step".into()))),
-        links: Vec::new(),
+        ..Finding::default()
     }
 }
 
+fn evidence(rule: &str) -> Option<&'static str> {
+    Some(match rule {
+        "dataloader" | "exposed_copies" => "steps",
+        "low_utilization" => "utilization",
+        "host_bound" | "synchronize" | "allocator" | "compile" | "launch_latency" => "idle",
+        "fusion" | "dominant_kernel" => "kernels",
+        "tensor_cores" => "tensor-cores",
+        "roofline" => "roofline",
+        "out_of_memory" | "memory_headroom" => "memory",
+        _ => return None,
+    })
+}
+
 fn findings(trace: &Subject) -> Result<Section> {
-    let findings = trace.rows::<FindingRow>()?.iter().map(|row| finding(row, trace.entry.row.mean_step_ns)).collect();
+    let finding = |row: &FindingRow| {
+        let capture =
+            trace.entry.row.capture_id.clone().filter(|_| matches!(&*row.rule, "communication" | "straggler"));
+        let links = capture.map(|id| Link::to("See the ranks", Address::Capture(id))).into_iter().collect();
+        Finding { evidence: evidence(&row.rule), links, ..finding(row, trace.entry.row.mean_step_ns) }
+    };
+    let findings = trace.rows::<FindingRow>()?.iter().map(finding).collect();
     Ok(Section::new("findings", "Findings", "No rule found anything to improve in this trace.")
         .filled("What to try, with the most time at stake first. The times can overlap.", [Block::Findings(findings)]))
 }

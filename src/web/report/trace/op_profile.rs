@@ -74,6 +74,7 @@ pub fn section(trace: &Subject) -> Result<Section> {
     let profile: Profile = serde_json::from_value(serde_json::to_value(view)?)?;
     let tone = |name: &str| match name {
         "IDLE" => Tone::Idle,
+        _ if name.starts_with("copy") => Tone::Copy,
         _ if ["all-", "reduce-scatter", "collective-"].iter().any(|start| name.starts_with(start)) => {
             Tone::Communication
         }

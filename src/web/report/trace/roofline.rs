@@ -45,9 +45,10 @@ pub fn section(trace: &Subject) -> Result<Section> {
         .word("Bound by", |op| if op.is_compute_bound { "compute" } else { "memory" })
         .count("Calls", |op| op.calls)
         .time("Time", |op| op.time_ns)
-        .figure("Rate", Unit::FlopsPerSecond, |op| op.flops_per_s)
+        .figure("Rate", Unit::FlopsPerSecond, |op| op.flops_per_s.filter(|&rate| rate > 0.0))
         .figure("Bandwidth", Unit::BytesPerSecond, |op| op.bytes_per_s)
-        .share("Efficiency", |op| op.efficiency)
+        // An op that only starts a transfer is charged all its bytes, and has no efficiency to speak of.
+        .share("Efficiency", |op| op.efficiency.filter(|&efficiency| efficiency < 10.0))
         .meaning(
             "The least time that it needs, over the time that it took. It can pass 100% where a cache holds the data",
         )
@@ -62,7 +63,7 @@ pub fn section(trace: &Subject) -> Result<Section> {
         ),
     };
     Ok(Section::new("roofline", "Roofline", why).filled(
-        "The further a point lies under the roof, the more there is to gain. Its size is its time.",
+        "The further a point lies under the roof, the more there is to gain. Its size is its time. A cache or a cheaper algorithm can lift an op above it.",
         [chart(&roofline).whole(), table.done().block()],
     ))
 }
@@ -123,7 +124,7 @@ fn of_costs(trace: &Subject) -> Result<Roofline> {
         calls: row.occurrences,
         time_ns: row.self_time_ps as f64 / 1000.0,
         flops_per_s: row.measured_flop_rate.map(|rate| rate * 1e9),
-        bytes_per_s: row.hbm_bw.map(|rate| rate * GIB),
+        bytes_per_s: row.hbm_bw.map(|rate| rate * GIB * 1e9),
         efficiency: row.roofline_efficiency,
         is_compute_bound: row.bound_by.as_deref() == Some("Compute"),
         name: row.name,
@@ -144,7 +145,10 @@ fn chart(roofline: &Roofline) -> Chart {
             op.is_compute_bound,
         ))
     };
-    let points: Vec<_> = roofline.ops.iter().filter_map(point).take(MOST_POINTS).collect();
+    let mut points: Vec<_> = roofline.ops.iter().filter_map(point).take(MOST_POINTS).collect();
+    // The shortest ops lie far below all others, and would squeeze them together.
+    let least = points.first().and_then(|(longest, _)| longest.time).map(|time| time / 100.0);
+    points.retain(|(point, _)| point.time >= least);
     let bound =
         |by_compute: bool| points.iter().filter(move |point| point.1 == by_compute).map(|point| point.0.clone());
     let mut series = vec![
@@ -155,7 +159,10 @@ fn chart(roofline: &Roofline) -> Chart {
         series.extend(roofs(roofline, points.iter().map(|point| point.0.x)));
     }
     let (x, y) = (Axis("Arithmetic intensity", Unit::FlopsPerByte), Axis("Rate", Unit::FlopsPerSecond));
-    Chart::plot("Ops under the device's peaks", Plot { x, y, logarithmic: true, series, marks: Vec::new() })
+    Chart::plot(
+        "The longest ops, under the device's peaks",
+        Plot { x, y, logarithmic: true, series, marks: Vec::new() },
+    )
 }
 
 /// They reach over whole powers of ten, as the axis does.

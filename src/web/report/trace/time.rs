@@ -72,7 +72,7 @@ fn critical_path(trace: &Subject) -> Result<Table> {
     .word("Resource", |((resource, _), _)| in_words(resource))
     .time("Per step", |(_, time)| ratio(*time, row.complete_steps))
     .meaning("Its time on the chain of work that decides the step's length")
-    .bars(Tone::Neutral)
+    .bars_by(|((resource, _), _)| Tone::of(resource))
     .share("Of the step", |(_, time)| ratio(*time, row.step_sum_ns))
     .done())
 }
@@ -106,7 +106,8 @@ pub fn utilization(trace: &Subject) -> Result<Section> {
         .meaning("The running kernels' blocks per multiprocessor, capped at 1 and averaged over time")
         .share("Occupancy", |row| row.occupancy_pct.map(|percent| percent / 100.0))
         .meaning("The kernels' estimated occupancy, weighted by their time");
-    blocks.push(Block::tabs([table.done(), streams(trace)?]));
+    let hint = format!("The charts are those of the first {MOST_DEVICES} devices.");
+    blocks.extend([Block::hint_if(devices.len() > MOST_DEVICES, &hint), Block::tabs([table.done(), streams(trace)?])]);
     Ok(Section::new("utilization", "Utilization", trace.no_device_work())
         .filled("The share of the time in which a kernel runs.", blocks))
 }
@@ -125,7 +126,7 @@ fn streams(trace: &Subject) -> Result<Table> {
         .number("Stream", |row| row.stream)
         .count("Kernels", |row| row.kernels)
         .time("Time", |row| row.total_ns)
-        .bars(Tone::Compute)
+        .bars(Tone::Neutral)
         .time("Median delay", |row| row.p50_launch_delay_ns)
         .meaning("From the end of a launch call to the start of its kernel")
         .figure("Queue depth", Unit::Number, |row| row.mean_queue_depth)
@@ -174,7 +175,7 @@ pub fn idle(trace: &Subject) -> Result<Section> {
         .number("Device", |row| row.device.filter(|_| devices.len() > 1))
         .count("Gaps", |row| row.gaps)
         .time("Per step", |row| row.per_step_ns)
-        .bars(Tone::Idle)
+        .bars_by(|row| Tone::of(&row.cause))
         .share("Of idle time", |row| ratio(row.idle_ns, all));
     let why = match trace.entry.row.kernel_ns {
         Some(_) => "No complete step has device work in it, so there is no idle time to explain.",

@@ -14,6 +14,7 @@ use crate::analysis::module_stats::ModuleStatRow;
 use crate::analysis::op_stats::{OpShapeStatRow, OpStatRow};
 use crate::schema::{Text, select};
 use crate::web::report::chart::{Axis, Bar, Chart, Tone};
+use crate::web::report::names;
 use crate::web::report::page::{Block, Section, in_words};
 use crate::web::report::table::{Builder, Table, or_blank};
 use crate::web::report::units::{Unit, ratio, total};
@@ -150,10 +151,6 @@ fn stacks(trace: &Subject, has_stacks: bool) -> Result<(Table, String)> {
     Ok((op_columns(table, times), String::new()))
 }
 
-fn full_name(name: &Text, short_name: &Text) -> Option<String> {
-    (name != short_name).then(|| name.to_string())
-}
-
 fn yes_if(truth: Option<bool>) -> &'static str {
     if truth == Some(true) { "yes" } else { "" }
 }
@@ -164,11 +161,10 @@ pub fn kernels(trace: &Subject) -> Result<Section> {
     let all = total(kernels.iter().map(|row| row.total_ns));
     let bar =
         |row: &KernelStatRow| Bar::new(&row.short_name, row.total_ns, Tone::of_kernel(&row.kind, row.is_communication));
-    let by_name = (Table::of("kernels", "By name", &kernels).code("Kernel", |row| &row.short_name))
-        .detail(|row| full_name(&row.name, &row.short_name))
+    let by_name = (Table::of("kernels", "By name", &kernels).code("Kernel", |row| names::of_kernel(&row.name)))
         .count("Calls", |row| row.calls)
         .time("Total", |row| row.total_ns)
-        .bars(Tone::Compute)
+        .bars_by(|row| Tone::of_kernel(&row.kind, row.is_communication))
         .share("Share", |row| ratio(row.total_ns, all))
         .time("Median", |row| row.p50_ns)
         .time("p99", |row| row.p99_ns)
@@ -188,17 +184,17 @@ fn launches(trace: &Subject) -> Result<Table> {
     let mut rows = trace.rows::<KernelOpStatRow>()?;
     rows.sort_by_key(|row| Reverse(row.total_ns));
     let size = |sides: [Option<i64>; 3]| sides.iter().flatten().map(i64::to_string).collect::<Vec<_>>().join("×");
-    Ok((Table::of_first(300, "launches", "By op and launch shape", &rows).code("Kernel", |row| &row.short_name))
-        .detail(|row| full_name(&row.name, &row.short_name))
-        .code("Op", |row| or_blank(&row.op_name))
-        .word("Grid", |row| size([row.grid_x, row.grid_y, row.grid_z]))
-        .word("Block", |row| size([row.block_x, row.block_y, row.block_z]))
-        .count("Registers", |row| row.registers_per_thread)
-        .bytes("Shared", |row| row.shared_memory_bytes)
-        .count("Calls", |row| row.calls)
-        .time("Total", |row| row.total_ns)
-        .bars(Tone::Compute)
-        .done())
+    Ok((Table::of_first(300, "launches", "By op and launch shape", &rows)
+        .code("Kernel", |row| names::of_kernel(&row.name)))
+    .code("Op", |row| or_blank(&row.op_name))
+    .word("Grid", |row| size([row.grid_x, row.grid_y, row.grid_z]))
+    .word("Block", |row| size([row.block_x, row.block_y, row.block_z]))
+    .count("Registers", |row| row.registers_per_thread)
+    .bytes("Shared", |row| row.shared_memory_bytes)
+    .count("Calls", |row| row.calls)
+    .time("Total", |row| row.total_ns)
+    .bars_by(|row| Tone::of_kernel(&row.kind, row.is_communication))
+    .done())
 }
 
 fn sequences(trace: &Subject) -> Result<Table> {
@@ -254,7 +250,7 @@ pub fn tensor_cores(trace: &Subject) -> Result<Section> {
             (Some(true), _) => ("On Tensor Cores", Tone::Compute),
             _ if row.is_communication => ("Communication", Tone::Communication),
             (None, _) => ("Not known", Tone::Idle),
-            (_, Some(true)) => ("Could be, and is not", Tone::Alarm),
+            (_, Some(true)) => ("Eligible, but not on them", Tone::Alarm),
             _ => ("Other kernels", Tone::Idle),
         };
         Bar::new(label, row.total_ns, tone)
@@ -268,13 +264,12 @@ pub fn tensor_cores(trace: &Subject) -> Result<Section> {
     let mut eligible: Vec<_> = eligible.into_iter().collect();
     eligible.sort_by(|left, right| time(&right.1, Some(false)).total_cmp(&time(&left.1, Some(false))));
     let table = (Table::of("eligible", "Ops that could use them", &eligible).code("Operator", |(name, _)| *name))
-        .time("Without", |(_, rows)| time(rows, Some(false)))
-        .meaning("Its time in kernels that do not use Tensor Cores")
-        .bars(Tone::Alarm)
-        .time("With", |(_, rows)| time(rows, Some(true)))
+        .time("Kernel time", |(_, rows)| total(rows.iter().map(|row| row.total_ns)))
         .bars(Tone::Compute)
+        .time("On Tensor Cores", |(_, rows)| time(rows, Some(true)))
+        .time("Not on them", |(_, rows)| time(rows, Some(false)))
         .time("Not known", |(_, rows)| time(rows, None))
-        .share("Share with", |(_, rows)| ratio(time(rows, Some(true)), total(rows.iter().map(|row| row.total_ns))));
+        .meaning("Its time in matmul or attention kernels that no rule knows");
     Ok(section(trace.no_device_work()).filled(
         "Told from the kernels' names. Mixed precision, and sizes that are multiples of 8, bring matmuls onto them.",
         [Chart::ranking("Kernel time", WHOLE_TRACE, launches.iter().map(bar)).whole(), table.done().block()],
@@ -291,14 +286,23 @@ pub fn modules(trace: &Subject) -> Result<Section> {
         rows.push((row, depth));
         pending.extend(below(Some(row.node_id), depth + 1));
     }
-    let table =
-        Table::of_first(1500, "modules", "", &rows).code("Module", |(row, _)| &row.module).depth(|&(_, depth)| depth);
+    let table = Table::of_first(1500, "modules", "", &rows)
+        .code("Module", |(row, _)| &row.module)
+        .depth(|&(_, depth)| depth)
+        .count("Calls", |(row, _)| row.calls)
+        .count("Operators", |(row, _)| row.operators)
+        .meaning("Its direct child operators, over all calls")
+        .time("Total device", |(row, _)| row.device_ns)
+        .bars(Tone::Compute)
+        .time("Self device", |(row, _)| row.self_device_ns)
+        .meaning("The device work that it and its direct child operators launched")
+        .time("Total host", |(row, _)| row.host_ns)
+        .bars(Tone::Host)
+        .time("Self host", |(row, _)| row.self_host_ns);
     let why = trace.advice(
         "The trace has no modules. Record it with `with_stack=True`.",
         "Modules come from PyTorch traces, recorded with `with_stack=True`.",
     );
-    Ok(Section::new("modules", "Modules", why).filled(
-        "The model's modules, in the order of their first call.",
-        [op_columns(table, |(row, _)| op_times!(row)).block()],
-    ))
+    Ok(Section::new("modules", "Modules", why)
+        .filled("The model's modules, in the order of their first call.", [table.done().block()]))
 }
