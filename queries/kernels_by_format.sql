@@ -1,7 +1,7 @@
 -- Which kernels take most time across PyTorch, JAX and TensorFlow?
 --
 -- The top kernels of each `traces.format`, by their short name. `place` and `time_share` are within the format, and
--- `fleet_place` is among the kernels of all formats.
+-- `fleet_place` is among the kernels of all formats. PyTorch writes `kineto`; JAX and TensorFlow 2 write `xspace`.
 -- param job TEXT = NULL -- Only this job.
 -- param since TIMESTAMPTZ = NULL -- Only traces that began since: a date, a time, or an age such as 7d.
 -- param top BIGINT = 20 -- How many rows for each format.

@@ -57,8 +57,19 @@ def public_lake(tmp_path_factory):
     if "TRACEMILL_SHARED" not in os.environ:
         pytest.skip("needs TRACEMILL_SHARED")
     lake = tmp_path_factory.mktemp("public") / "lake"
-    traces = Path(os.environ["TRACEMILL_SHARED"]) / "traces" / "kineto"
-    tracemill("convert", traces, "-o", lake, "--tables", "summary", "--views", "none")
+    traces = Path(os.environ["TRACEMILL_SHARED"]) / "traces"
+    tracemill(
+        "convert",
+        traces / "kineto",
+        traces / "xprof",
+        traces / "step_stats",
+        "-o",
+        lake,
+        "--tables",
+        "summary",
+        "--views",
+        "none",
+    )
     return lake
 
 
@@ -95,6 +106,12 @@ def test_same_rows_on_public_traces(public_lake, name, tmp_path):
     text = (PROJECT / "queries" / f"{name}.sql").read_text()
     everything = {key: 10**6 for key in ("top", "per_job") if f"-- param {key} " in text}
     rows_in_both(public_lake, name, tmp_path / "answer.parquet", everything)
+
+
+def test_kernels_are_ranked_across_frameworks(public_lake):
+    rows = json.loads(tracemill("query", public_lake, "kernels_by_format", "--param=top=1", "--format=json"))
+    assert {"kineto", "xspace"} < {row["format"] for row in rows}
+    assert min(row["fleet_place"] for row in rows) == 1
 
 
 def test_parameters_mean_the_same_in_both(sample_lake, tmp_path):
