@@ -21,10 +21,10 @@ fn pattern(text: &str) -> Regex {
 }
 
 pub fn mark_odd_keys(xml: &str) -> String {
-    static NAME: LazyLock<Regex> = LazyLock::new(|| pattern("<(Key|Name|Prefix)>([^<]+)<"));
+    static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"<(Key|Name|Prefix|BlobPrefix>\s*<Name)>([^<]+)<"));
     let marked = NAME.replace_all(xml, |found: &Captures| {
         let (tag, name) = (&found[1], &found[2]);
-        let name = name.strip_suffix('/').filter(|_| tag == "Prefix").unwrap_or(name);
+        let name = name.strip_suffix('/').filter(|_| tag.contains("Prefix")).unwrap_or(name);
         format!("<{tag}>{}<", name.split('/').map(mark_part).collect::<Vec<_>>().join("/"))
     });
     marked.into_owned()
@@ -93,6 +93,13 @@ pub fn pages<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_folders_of_each_dialect_are_not_taken_for_markers() {
+        for (open, close) in [("<CommonPrefixes><Prefix>", "</Prefix>"), ("<BlobPrefix>\n <Name>", "</Name>")] {
+            assert_eq!(mark_odd_keys(&format!("{open}a/b/{close}")), format!("{open}a/b{close}"));
+        }
+    }
 
     #[test]
     fn odd_keys_pass_the_library_and_come_back_as_they_were() {
