@@ -1,0 +1,366 @@
+"""Inputs and lakes in a real S3 server, SeaweedFS, which is started here on loopback from `weed` on PATH."""
+
+import json
+import os
+import random
+import re
+import shutil
+import signal
+import subprocess
+import threading
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import polars as pl
+import pytest
+import tracemill
+
+if not shutil.which("weed"):
+    pytest.skip("needs SeaweedFS's `weed` on PATH", allow_module_level=True)
+pytest.importorskip("boto3")
+
+from seaweed import KEY_ID, READER_ID, READER_SECRET, SECRET, Relay, Seaweed
+
+DATA = Path(__file__).resolve().parents[2] / "data"
+ODD_RUN = "odd/a b+c/50%25 #1?/é日本 & <'x'>"
+SMALL = DATA / "ddp-gloo/rank0.pt.trace.json.gz"
+HUSH = "hush-4e1d77"
+SECRETS = [KEY_ID, SECRET, READER_ID, READER_SECRET, HUSH]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def s3(tmp_path_factory):
+    """The server, and an environment in which the program can reach nothing else."""
+    folder = tmp_path_factory.mktemp("seaweed")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if re.search("^AWS_|^GOOGLE_|_PROXY$", name.upper())]:
+            patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_CONFIG_FILE", str(folder / "none"))
+        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(folder / "none"))
+        server = Seaweed(folder)
+        patch.setenv("AWS_ENDPOINT_URL", server.endpoint)
+        patch.setenv("AWS_ACCESS_KEY_ID", KEY_ID)
+        patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+        try:
+            server.start()
+            server.client.create_bucket(Bucket="lakes")
+            yield server
+        finally:
+            server.kill()
+    shutil.rmtree(folder)
+
+
+def start(*arguments, **variables):
+    command = [tracemill.find_binary(), *map(str, arguments)]
+    return subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
+def finish(process, code=0):
+    """Every output of every test is searched for the credentials."""
+    try:
+        out, err = (text.decode(errors="replace") for text in process.communicate(timeout=300))
+    finally:
+        process.kill()
+    assert process.returncode == code, err
+    assert not [secret for secret in SECRETS if secret in out + err]
+    return out if code == 0 else out + err
+
+
+def run(*arguments, code=0, **variables):
+    return finish(start(*arguments, **variables), code)
+
+
+def rows(lake):
+    """All tables. `source` is kept from the folder `in` on."""
+
+    def read(name):
+        table = opened.query(f'SELECT * FROM "{name}"').polars().drop("converted_at", strict=False)
+        if name == "traces":
+            table = table.with_columns(pl.col("source").str.replace("^.*?/in/", ""))
+        return name, table.sort(table.columns).rows()
+
+    opened = tracemill.open(lake)
+    return dict(map(read, opened.tables()))
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.fixture(scope="module")
+def inputs(s3, tmp_path_factory):
+    """The same files in a folder and in s3://traces/in. Traces lie on both pages of the listing."""
+    folder = tmp_path_factory.mktemp("local") / "in"
+    for name, run_name in [("ddp-gloo", "ddp"), ("synthetic-gpu", "z-gpu"), ("convnet-stacks", ODD_RUN)]:
+        shutil.copytree(DATA / name, folder / run_name)
+    for day in ("24", "25"):
+        shutil.copytree(DATA / f"nightly/2026-12-{day}", folder / f"nightly/2026-12-{day}")
+    (folder / "logs").mkdir()
+    for number in range(1100):
+        # Hidden files fill the listing without being downloaded.
+        (folder / f"logs/{'.' if number % 100 else ''}{number}.log").write_text("loss went down\n")
+
+    def upload(file):
+        s3.client.put_object(Bucket="traces", Key=f"in/{file.relative_to(folder)}", Body=file.read_bytes())
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(upload, filter(Path.is_file, folder.rglob("*"))))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def local(inputs):
+    run("convert", inputs, "-o", inputs.parent / "lake")
+    return inputs.parent / "lake"
+
+
+@pytest.fixture(scope="module")
+def local_rows(local):
+    return rows(local)
+
+
+@pytest.fixture(scope="module")
+def lake(inputs):
+    url = "s3://lakes/a lake/100%25 #é"
+    report = json.loads(run("convert", "s3://traces/in", "-o", url, "--json"))
+    assert (report["ok"], report["failed"], report["skipped"]) == (7, 0, 1100)
+    return url
+
+
+def test_bucket_to_bucket_gives_the_rows_and_files_of_a_local_run(s3, lake, local, local_rows):
+    assert rows(lake) == local_rows
+    prefix = lake.removeprefix("s3://lakes/") + "/"
+    files = {str(file.relative_to(local)) for file in local.rglob("*") if file.is_file()}
+    assert {key.removeprefix(prefix) for key in s3.keys("lakes", prefix)} == files
+
+
+def test_a_second_run_downloads_no_input(s3, lake):
+    named = f"s3://traces/in/{ODD_RUN}/rank0.pt.trace.json.gz"
+    with Relay(s3.port) as relay:
+        for source, count in [("s3://traces/in/", 7), (named, 1)]:
+            report = json.loads(run("convert", source, "-o", lake, "--json", AWS_ENDPOINT_URL=relay.endpoint))
+            assert (report["converted"], report["unchanged"]) == (0, count)
+    assert not [seen.path for seen in relay.seen if seen.command == "GET" and seen.path.startswith("/traces/in/")]
+
+
+def test_the_server_is_killed_and_restarted_while_staging_and_while_publishing(s3, inputs, local_rows):
+    moments = [("/manifest", "staging"), ("/op_stats/part-", "publishing")]
+    reached = {name: threading.Event() for _, name in moments}
+    killed = {name: threading.Event() for _, name in moments}
+
+    def hold(request):
+        for text, name in moments:
+            if request.command == "PUT" and text in request.path:
+                reached[name].set()
+                killed[name].wait(60)
+
+    with Relay(s3.port, before=hold) as relay:
+        process = start("convert", "s3://traces/in", "-o", "s3://lakes/restart", AWS_ENDPOINT_URL=relay.endpoint)
+        for _, name in moments:
+            assert reached[name].wait(120)
+            s3.kill()
+            killed[name].set()
+            s3.start()
+        finish(process)
+    assert rows("s3://lakes/restart") == local_rows
+
+
+def test_every_reading_command_answers_as_on_a_local_lake(lake, local):
+    (trace,) = tracemill.open(lake).table("traces", run=ODD_RUN).records()
+    worker = [f"{key}={trace[key]}" for key in ("run", "worker", "span")]
+    nights = ["nightly/2026-12-24", "nightly/2026-12-25"]
+    for command in [
+        lambda at: ["summary", at],
+        lambda at: ["query", at, "top_kernels", "--format=csv"],
+        lambda at: ["query", at, "SELECT count(*), max(name) FROM ops", "--trace", trace["trace_id"]],
+        lambda at: ["diff", "--lake", at, *nights, "--json"],
+        lambda at: ["view", at, "overview", *worker],
+        lambda at: ["view", at, "runs"],
+        lambda at: ["export", at, trace["trace_id"]],
+        lambda at: ["remove", at, "--run=ddp", "--dry-run"],
+    ]:
+        answer = run(*command(lake), AWS_ACCESS_KEY_ID=READER_ID, AWS_SECRET_ACCESS_KEY=READER_SECRET)
+        answer = answer.replace(lake, str(local)).replace("s3://traces", str(local.parent))
+        assert answer and answer == run(*command(local)), command(lake)
+
+
+def test_report(lake, tmp_path):
+    run("report", lake, "-o", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "z-gpu" in page and not [secret for secret in SECRETS if secret in page]
+
+
+def test_summary_and_diff_read_traces_from_a_bucket(inputs):
+    for command in [
+        lambda at: ["summary", f"{at}/ddp/rank0.pt.trace.json.gz"],
+        lambda at: ["diff", f"{at}/nightly/2026-12-24", f"{at}/nightly/2026-12-25", "--json"],
+    ]:
+        assert run(*command("s3://traces/in")).replace("s3://traces/in", str(inputs)) == run(*command(inputs))
+
+
+def test_serve(lake):
+    server = start("serve", lake, "--port=0")
+    try:
+        address = next(word for line in server.stderr for word in line.decode().split() if word.startswith("http://"))
+        with urllib.request.urlopen(f"{address.rstrip('/')}/data/plugin/pytorch_profiler/runs") as answer:
+            assert json.load(answer) == json.loads(run("view", lake, "runs"))
+    finally:
+        server.kill()
+        server.communicate()
+
+
+def test_python_stages_publishes_and_reads_and_remove_takes_the_files(s3, inputs):
+    url = "s3://lakes/python"
+    assert tracemill.convert(["s3://traces/in/ddp"], url, publish=False).check().ok == 2
+    tracemill.publish(url)
+    assert tracemill.convert(DATA / "convnet-stacks", url + "/").check().ok == 1
+    assert sorted(tracemill.open(url).table("traces").polars()["run"]) == ["convnet-stacks", "ddp", "ddp"]
+    run("remove", url, "--run=ddp")
+    assert [row["run"] for row in tracemill.open(url).table("traces").records()] == ["convnet-stacks"]
+    assert not [key for key in s3.keys("lakes", "python/") if "ddp" in key or "/staged/" in key or "/work/" in key]
+    with pytest.raises(tracemill.TracemillError, match="s3://lakes/nothing is not a lake"):
+        tracemill.open("s3://lakes/nothing")
+
+
+def test_publishers_that_start_together_publish_each_trace_once(inputs):
+    url = "s3://lakes/shards"
+    folders = [f"s3://traces/in/{name}" for name in ("ddp", "nightly", "odd")]
+    for process in [start("convert", folder, "--root=s3://traces/in", "-o", url) for folder in folders]:
+        finish(process)
+    (counts,) = tracemill.open(url).query("SELECT count(*) AS a, count(DISTINCT trace_id) AS b FROM traces").records()
+    assert counts == {"a": 5, "b": 5}
+
+
+def test_a_frozen_publisher_loses_its_lease_and_then_writes_nothing(s3):
+    url, frozen = "s3://lakes/frozen", threading.Event()
+    run("convert", DATA / "ddp-gloo", "-o", url, "--no-publish")
+
+    def freeze(request):
+        if request.command == "PUT" and "/op_stats/part-" in request.path and not frozen.is_set():
+            first.send_signal(signal.SIGSTOP)
+            frozen.set()
+
+    with Relay(s3.port, before=freeze) as relay:
+        first = start("publish", url, AWS_ENDPOINT_URL=relay.endpoint, TRACEMILL_STORE_LEASE_SECONDS="4")
+        try:
+            assert frozen.wait(60)
+            assert f"process {first.pid}" in json.loads(run("publish", url, "--no-wait", "--json"))["left_to"]
+            run("convert", DATA / "convnet-stacks", "-o", url)
+            relay.seen.clear()
+        finally:
+            first.send_signal(signal.SIGCONT)
+        assert "lost its lease" in finish(first, code=2)
+    assert not [seen.path for seen in relay.seen if seen.command == "PUT" and not seen.path.endswith("/lock")]
+    counts = tracemill.open(url).query("SELECT count(*) FROM op_stats GROUP BY trace_id, kind, name").polars()
+    assert set(counts.to_series()) == {1}
+    assert len(tracemill.open(url).table("traces").records()) == 3
+
+
+def test_a_store_without_conditional_writes_is_refused(s3):
+    def unsupported(request):
+        if request.command == "PUT" and "if-none-match" in request.headers:
+            return 501, b"<Error><Code>NotImplemented</Code></Error>"
+
+    with Relay(s3.port, before=unsupported) as relay:
+        message = run("convert", SMALL, "-o", "s3://lakes/unconditional", code=2, AWS_ENDPOINT_URL=relay.endpoint)
+    assert "publishing needs conditional writes" in message
+
+
+def test_googles_client_reads_inputs_and_is_refused_a_lake_where_generations_are_ignored(s3, tmp_path):
+    """Google's XML API is close enough to S3's for reading, once the credentials are left out."""
+    s3.client.create_bucket(Bucket="open")
+    s3.client.put_object(Bucket="open", Key=f"in/{ODD_RUN}/{SMALL.name}", Body=SMALL.read_bytes())
+    with Relay(s3.port, before=lambda request: request.headers.__delitem__("authorization")) as relay:
+        key = {"private_key": HUSH, "private_key_id": "", "client_email": "", "disable_oauth": True}
+        variables = {"GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(key), "GOOGLE_BASE_URL": relay.endpoint}
+        run("convert", "gs://open/in", "-o", tmp_path, **variables)
+        assert "ignores the condition" in run("convert", SMALL, "-o", "gs://open/lake", code=2, **variables)
+    assert tracemill.open(tmp_path).table("traces").polars()["run"].to_list() == [ODD_RUN]
+
+
+def test_a_download_that_breaks_and_stalls_is_resumed(s3, inputs, tmp_path):
+    def a_third_at_a_time(request, body):
+        request.wfile.write(body[: SMALL.stat().st_size // 3 + 1])
+        if request.command == "GET" and "range" not in request.headers:
+            time.sleep(3)
+
+    with Relay(s3.port, send=a_third_at_a_time) as relay:
+        variables = {"AWS_ENDPOINT_URL": relay.endpoint, "TRACEMILL_STORE_STALL_SECONDS": "2"}
+        run("convert", "s3://traces/in/ddp/rank0.pt.trace.json.gz", "-o", tmp_path / "resumed", **variables)
+    assert len({seen.headers["range"] for seen in relay.seen if seen.command == "GET"}) == 3
+    run("convert", inputs / "ddp/rank0.pt.trace.json.gz", "-o", tmp_path / "whole")
+    assert rows(tmp_path / "resumed") == rows(tmp_path / "whole")
+
+
+def test_a_large_table_is_uploaded_in_parts_and_a_failed_upload_is_aborted(s3, tmp_path):
+    noise = [random.Random(seed).randbytes(50_000).hex() for seed in range(200)]
+    event = {"ph": "X", "cat": "cpu_op", "name": "op", "pid": 1, "tid": 1, "dur": 1}
+    events = [{**event, "ts": 2 * number, "args": {"noise": text}} for number, text in enumerate(noise)]
+    (tmp_path / "large.pt.trace.json").write_text(json.dumps({"schemaVersion": 1, "traceEvents": events}))
+    arguments = ["convert", tmp_path / "large.pt.trace.json", "-o", "s3://lakes/large", "--views=none"]
+
+    def refuse_second_part(request):
+        if "partNumber=2" in request.path:
+            return 403, b"<Error><Code>QuotaExceeded</Code></Error>"
+
+    with Relay(s3.port, before=refuse_second_part) as relay:
+        assert "QuotaExceeded" in run(*arguments, code=1, AWS_ENDPOINT_URL=relay.endpoint)
+    assert not s3.client.list_multipart_uploads(Bucket="lakes").get("Uploads")
+    run(*arguments)
+    stored = tracemill.open("s3://lakes/large").query("SELECT args FROM ops ORDER BY start_ns").records()
+    assert [json.loads(row["args"])["noise"] for row in stored] == noise
+
+
+def test_keys_that_cannot_be_requested_fail_alone(s3, tmp_path):
+    for key in ["strange/good.pt.trace.json.gz", "strange/tab\there.pt.trace.json.gz"]:
+        s3.client.put_object(Bucket="traces", Key=key, Body=SMALL.read_bytes())
+    s3.client.put_object(Bucket="traces", Key="strange/marker.pt.trace.json/")
+    report = json.JSONDecoder().raw_decode(run("convert", "s3://traces/strange", "-o", tmp_path, "--json", code=1))[0]
+    assert report["ok"] == 1
+    assert [failure["source"] for failure in report["failures"]] == ["s3://traces/strange/tab\there.pt.trace.json.gz"]
+
+
+def test_a_profile_gives_keys_and_endpoint(s3, lake, tmp_path):
+    (tmp_path / "credentials").write_text(f"[lab]\naws_access_key_id={KEY_ID}\naws_secret_access_key={SECRET}\n")
+    (tmp_path / "config").write_text(f"[profile lab]\nregion=eu-west-1\nendpoint_url={s3.endpoint}\n")
+    variables = dict.fromkeys(["AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "")
+    variables["AWS_CONFIG_FILE"] = str(tmp_path / "config")
+    variables["AWS_SHARED_CREDENTIALS_FILE"] = str(tmp_path / "credentials")
+    assert "z-gpu" in run("view", lake, "runs", AWS_PROFILE="lab", **variables)
+
+
+def test_failures_name_their_cause_and_no_secret(s3, lake, tmp_path):
+    def repeat_the_request(request):
+        return 403, f"<Error><Code>SignatureDoesNotMatch</Code><Message>{request.headers}</Message></Error>".encode()
+
+    def uses(url):
+        yield from (["convert", url, "-o", tmp_path], ["convert", SMALL, "-o", url], ["diff", url, url])
+        yield from ([command, url] for command in ("summary", "publish", "serve"))
+        yield from (["query", url, "top_ops"], ["view", url, "runs"], ["export", url, "id"], ["remove", url, "--run=a"])
+
+    with Relay(s3.port, before=repeat_the_request) as relay:
+        for url, variables, cause in [
+            (lake, {"AWS_SECRET_ACCESS_KEY": HUSH}, "access is denied"),
+            (lake, {"AWS_SESSION_TOKEN": HUSH, "AWS_ENDPOINT_URL": relay.endpoint}, "access is denied"),
+            (lake, {"AWS_ENDPOINT_URL": "http://127.0.0.1:1", "TRACEMILL_STORE_RETRY_SECONDS": "0"}, "refused"),
+            ("s3://absent/lake", {}, "no such bucket"),
+            (f"s3://{KEY_ID}:{SECRET}@lakes/lake", {}, "without credentials"),
+            (f"s3://lakes/lake?X-Amz-Signature={HUSH}", {}, "without credentials"),
+        ]:
+            for arguments in uses(url):
+                assert cause in run(*arguments, code=2, **variables), arguments
+
+
+def test_no_secret_is_stored(s3, lake):
+    for key in s3.keys("lakes", "a lake/"):
+        if not key.endswith(".parquet"):
+            content = s3.client.get_object(Bucket="lakes", Key=key)["Body"].read()
+            assert not [secret for secret in SECRETS if secret.encode() in content]
+    traces = json.dumps(tracemill.open(lake).table("traces").records())
+    assert "s3://traces/in/ddp/" in traces and not [secret for secret in SECRETS if secret in traces]
