@@ -16,6 +16,8 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 # Markup, the end of a script, quotes, and the templates of minijinja and of ECharts.
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;{{7*7}}{b}{a|c}"
 HOSTILE = f"</script>{MARKUP}"
+# A semicolon parts the frames of a call stack.
+FRAME = f"frame{HOSTILE}".replace(";", "")
 
 
 @pytest.fixture(scope="module")
@@ -216,7 +218,8 @@ def test_the_server_compares_any_two_runs_and_refuses_in_words(browser, sample_l
         expect(page.locator(".caution")).to_contain_text("holds no run or trace nothing")
         page.get_by_label("New").fill("convnet-stacks")
         page.get_by_role("button", name="Compare").click()
-        expect(page.locator("#parts")).to_contain_text("The step got")
+        expect(page.locator("h1")).to_have_text("Diff transformer → convnet-stacks")
+        assert "aten::mm" in column(page.locator("[data-id=operators]"), "Op")
         for name in ("trace", "capture", "run", "job", "change", "list"):
             status, body = server.get("/", **{name: HOSTILE})
             assert status == 404 and b"No such page" in body and b"<img" not in body, name
@@ -245,7 +248,7 @@ def hostile_trace(night, rank):
     for step in (1, 2):
         at, work, late = 10_000 * step, 5000 if night == 7 else 3000, 1500 * rank
         span("user_annotation", f"ProfilerStep#{step}", at, work + 4000)
-        span("python_function", f"frame{HOSTILE}.py(1): f", at + 5, 900, **{"Python id": 2 * step})
+        span("python_function", f"{FRAME}.py(1): f", at + 5, 900, **{"Python id": 2 * step})
         module = {"Python id": 2 * step + 1, "Python parent id": 2 * step, "Python module id": 0}
         span("python_function", f"nn.Module: module{HOSTILE}", at + 6, 800, **module)
         shapes = {"Input Dims": [[64, 64], [64, 64]], "Input type": ["float", HOSTILE]}
@@ -306,9 +309,9 @@ def test_hostile_names_are_text_everywhere(browser, hostile_lake, way):
             texts += page.text_content("main") + page.title()
             assert page.locator("img, main script, .chips b").count() == 0, kind
         assert kinds >= {"fleet", "job", "run", "capture", "trace", "change"}
-        for name in ("op", "kernel", "run", "module", "device", "backend", "frame", "label<b>\"'="):
+        for name in ("op", "kernel", "run", "module", "device", "backend", "label<b>\"'="):
             assert name + HOSTILE in texts, name
-        assert f"worker0{MARKUP}" in texts and f"broken{MARKUP}" in texts
+        assert FRAME in texts and f"worker0{MARKUP}" in texts and f"broken{MARKUP}" in texts
         assert {f"op{HOSTILE}", f"run{HOSTILE}"} <= tips
         assert any(tip.startswith("kernel") for tip in tips)
         assert any(label.startswith("op</script><img") and label.endswith("{b}{a|c}") for label in labels)

@@ -172,7 +172,9 @@ const charts = (() => {
     const [least, most] = [Math.min(...values), Math.max(...values)].map(Math.log10);
     const formatter = (value) => (SCALES[unit] ? show(unit, value).replace(/\.0+ /, " ") : digits(value, 3));
     const name = SCALES[unit] ? axis.name.replace(/\(.*/, `(${SCALES[unit][1][0]})`) : axis.name;
-    const [min, max] = [10 ** Math.floor(least + 1e-9), 10 ** Math.ceil(most + (SCALES[unit] ? 0.1 : -1e-9))];
+    // The roofs end on the edges of the x axis. On the y axis, points need room.
+    const margin = SCALES[unit] ? 0.1 : -1e-9;
+    const [min, max] = [10 ** Math.floor(least - margin), 10 ** Math.ceil(most + margin)];
     return { ...axis, name, factor: 1, type: "log", min, max: Math.max(max, 10 * min), axisLabel: { ...axis.axisLabel, formatter } };
   }
 
