@@ -47,15 +47,14 @@ fn labels<'a>(ranks: &'a [Rank]) -> impl Iterator<Item = Label> + 'a {
 pub fn page(site: &Site, id: &Text) -> Result<Page> {
     let members = site.members(id)?;
     let first = members.first().ok_or_else(|| lacks(format!("the lake holds no capture `{id}`")))?;
-    let ids = || members.iter().map(|member| &member.trace_id);
-    let (steps, mut waits) = (rows_by_trace::<StepRow>(site.lake, ids())?, rows_by_trace::<RankRow>(site.lake, ids())?);
+    let tables: &dyn Source = &site.lake.select(members.iter().map(|member| &member.trace_id))?;
+    let (steps, mut waits) = (rows_by_trace::<StepRow>(tables)?, rows_by_trace::<RankRow>(tables)?);
     let mut ranks = Vec::new();
     for entry in &members {
         let step = MeanStep::of(steps.get(&entry.trace_id).into_iter().flatten());
         let waits = waits.remove(&entry.trace_id).and_then(|mut rows| rows.pop()).unwrap_or_default();
         ranks.push(Rank { entry, step, waits });
     }
-    let tables: &dyn Source = &site.lake.select(ids())?;
     let problems = tables
         .rows::<ProblemRow>()?
         .into_iter()
@@ -78,7 +77,7 @@ pub fn page(site: &Site, id: &Text) -> Result<Page> {
         warnings: warnings.into_iter().take(5).collect(),
         tiles: tiles(&members, &ranks),
         sections: vec![
-            findings(site, &ranks)?,
+            findings(tables, &ranks)?,
             side_by_side(&ranks),
             overlap(&ranks),
             waiting(&ranks),
@@ -114,8 +113,8 @@ fn are_matched(ranks: &[Rank]) -> bool {
 }
 
 /// Of the ranks that raise a rule, the one with the most at stake speaks for all.
-fn findings(site: &Site, ranks: &[Rank]) -> Result<Section> {
-    let rows = rows_by_trace::<FindingRow>(site.lake, ranks.iter().map(|rank| &rank.entry.trace_id))?;
+fn findings(tables: &dyn Source, ranks: &[Rank]) -> Result<Section> {
+    let rows = rows_by_trace::<FindingRow>(tables)?;
     let mut rules: BTreeMap<&Text, Vec<(&FindingRow, &Rank)>> = BTreeMap::new();
     for rank in ranks {
         for row in rows.get(&rank.entry.trace_id).into_iter().flatten() {

@@ -6,7 +6,6 @@ use foldhash::HashMap;
 use super::chart::{Layer, Tone};
 use crate::analysis::steps::StepRow;
 use crate::compare::PARTS;
-use crate::lake::Lake;
 use crate::schema::{Projection, Row, Source, Text, read_column};
 
 pub fn parts_of(step: &StepRow) -> [f64; 8] {
@@ -53,9 +52,9 @@ impl MeanStep {
 }
 
 /// The rows of some traces in a summary table, by trace. Each part of the table is read once.
-pub fn rows_by_trace<'a, R: Row>(lake: &Lake, ids: impl Iterator<Item = &'a Text>) -> Result<HashMap<Text, Vec<R>>> {
+pub fn rows_by_trace<R: Row>(tables: &dyn Source) -> Result<HashMap<Text, Vec<R>>> {
     let mut rows: HashMap<Text, Vec<R>> = HashMap::default();
-    lake.select(ids)?.scan(R::TABLE, &[&["trace_id"], <R as Projection>::COLUMNS].concat(), &mut |batch| {
+    tables.scan(R::TABLE, &[&["trace_id"], <R as Projection>::COLUMNS].concat(), &mut |batch| {
         for (id, row) in read_column::<Text>(R::TABLE, batch, "trace_id")?.zip(R::from_batch(batch)?) {
             rows.entry(id).or_default().push(row);
         }

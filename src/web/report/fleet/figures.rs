@@ -8,11 +8,13 @@ use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::analysis::steps::StepRow;
 use crate::lake::{Lake, TraceEntry};
 use crate::query;
 use crate::schema::{Text, Timestamp};
 use crate::web::report::address::{Address, List};
 use crate::web::report::names;
+use crate::web::report::step_parts::{MeanStep, rows_by_trace};
 use crate::web::report::units::{ratio, total};
 
 /// Traces are given as places in the list that the figures were read from.
@@ -25,6 +27,8 @@ pub struct Fleet {
     /// The inputs that failed, were cut short or needed repair. The latest to be converted come first.
     pub damaged: Vec<usize>,
     pub waste: Vec<Waste>,
+    /// A few places in `jobs`, each with the parts of its newest step as shares.
+    pub breakdown: Vec<(usize, [f64; 8])>,
     pub stragglers: Vec<Straggler>,
     /// Why no job is listed as regressed, if none is.
     pub why_no_regression: Option<String>,
@@ -128,8 +132,9 @@ impl Fleet {
         stragglers.retain(|straggler| newest.contains(&straggler.trace_id));
         stragglers.sort_by(|left, right| right.step_share.unwrap_or(0.0).total_cmp(&left.step_share.unwrap_or(0.0)));
 
-        let waste = ask(lake, chosen, "findings", &[("top".into(), "50".into())])?.0;
-        Ok(Fleet { jobs, runs: runs(traces), newest_first, damaged, waste, stragglers, why_no_regression })
+        let waste: Vec<Waste> = ask(lake, chosen, "findings", &[("top".into(), "50".into())])?.0;
+        let breakdown = breakdown(lake, traces, &jobs, &waste)?;
+        Ok(Fleet { jobs, runs: runs(traces), newest_first, damaged, waste, breakdown, stragglers, why_no_regression })
     }
 
     pub fn job(&self, name: &str) -> Option<&Job> {
@@ -144,6 +149,21 @@ impl Fleet {
             List::Damaged => self.damaged.len(),
         }
     }
+}
+
+/// The jobs with the largest findings come first.
+fn breakdown(lake: &Lake, traces: &[TraceEntry], jobs: &[Job], waste: &[Waste]) -> Result<Vec<(usize, [f64; 8])>> {
+    const MOST: usize = 12;
+    let mut places: Vec<usize> = (0..jobs.len()).filter(|&place| jobs[place].newest().step_ns.is_some()).collect();
+    places.sort_by_cached_key(|&place| waste.iter().position(|row| row.job == jobs[place].name).unwrap_or(usize::MAX));
+    places.truncate(MOST);
+    let ids = |place: usize| jobs[place].newest().members.iter().map(|&member| &traces[member].trace_id);
+    let steps = rows_by_trace::<StepRow>(&lake.select(places.iter().flat_map(|&place| ids(place)))?)?;
+    let shares = |&place: &usize| {
+        let mean = MeanStep::of(ids(place).filter_map(|id| steps.get(id)).flatten());
+        (place, mean.parts.map(|part| ratio(part, mean.duration).unwrap_or(0.0)))
+    };
+    Ok(places.iter().map(shares).collect())
 }
 
 /// The mean over the complete steps of all the traces.

@@ -5,14 +5,13 @@ use anyhow::Result;
 use super::figures::{Fleet, Job, Waste};
 use super::job::{NO_HISTORY, history_chart, regression};
 use super::lists::{damage_columns, job_columns, run_columns};
-use crate::analysis::steps::StepRow;
 use crate::lake::TraceEntry;
 use crate::web::report::address::{Address, List};
 use crate::web::report::chart::{Axis, Chart, Label, Tone};
 use crate::web::report::page::{Block, Link, Mood, Page, Section, Tile, in_words};
-use crate::web::report::step_parts::{self, MeanStep};
+use crate::web::report::step_parts;
 use crate::web::report::table::{Table, or_blank};
-use crate::web::report::units::{Unit, counted, ratio};
+use crate::web::report::units::{Unit, counted};
 use crate::web::report::{Site, names};
 
 /// The rows of each table here. The lists have the rest.
@@ -30,7 +29,7 @@ pub fn overview(site: &Site) -> Result<Page> {
         sections: vec![
             regressions(&fleet),
             histories(&fleet),
-            waste(site, &fleet, traces)?,
+            waste(&fleet, traces),
             damage(&fleet, traces),
             runs(&fleet),
         ],
@@ -92,28 +91,16 @@ fn histories(fleet: &Fleet) -> Section {
         .filled("The mean step of each capture, night by night. Click a point to open it.", blocks)
 }
 
-/// The newest capture of a few jobs, as shares of the step. Those with the largest findings come first.
-fn breakdown(site: &Site, fleet: &Fleet, traces: &[TraceEntry]) -> Result<Chart> {
-    const JOBS: usize = 12;
-    let mut jobs: Vec<&Job> = Vec::new();
-    for job in fleet.waste.iter().filter_map(|waste| fleet.job(&waste.job)).chain(&fleet.jobs) {
-        if jobs.len() < JOBS && job.newest().step_ns.is_some() && jobs.iter().all(|other| other.name != job.name) {
-            jobs.push(job);
-        }
-    }
-    let ids = |job: &Job| job.newest().members.iter().map(|&place| &traces[place].trace_id).collect::<Vec<_>>();
-    let steps = step_parts::rows_by_trace::<StepRow>(site.lake, jobs.iter().flat_map(|job| ids(job)))?;
-    let shares = |job: &&Job| {
-        let mean = MeanStep::of(ids(job).into_iter().filter_map(|id| steps.get(id)).flatten());
-        mean.parts.map(|part| ratio(part, mean.duration).unwrap_or(0.0))
-    };
-    let shares: Vec<_> = jobs.iter().map(shares).collect();
-    let labels = jobs.iter().map(|job| Label(job.name.to_string(), Some(job.newest().address())));
+fn breakdown(fleet: &Fleet) -> Chart {
+    let (labels, shares): (Vec<_>, Vec<_>) = (fleet.breakdown.iter())
+        .map(|&(job, shares)| (&fleet.jobs[job], shares))
+        .map(|(job, shares)| (Label(job.name.to_string(), Some(job.newest().address())), shares))
+        .unzip();
     let axes = ("Job", Axis("Share of the step", Unit::Share));
-    Ok(Chart::stacks("Where the step goes", axes, labels, step_parts::layers(&shares)))
+    Chart::stacks("Where the step goes", axes, labels, step_parts::layers(&shares))
 }
 
-fn waste(site: &Site, fleet: &Fleet, traces: &[TraceEntry]) -> Result<Section> {
+fn waste(fleet: &Fleet, traces: &[TraceEntry]) -> Section {
     let trace = |waste: &Waste| {
         let mut members = fleet.job(&waste.job)?.newest().members.iter().map(|&place| &traces[place]);
         Some(Address::Trace(members.find(|trace| trace.rank == waste.rank)?.trace_id.clone()))
@@ -135,10 +122,10 @@ fn waste(site: &Site, fleet: &Fleet, traces: &[TraceEntry]) -> Result<Section> {
         .meaning("What each other rank waits for it in a step")
         .share("Of the step", |row| row.step_share)
         .bars(Tone::Wait);
-    Ok(Section::new("waste", "Largest waste", "No job's newest capture has a step or a finding.").filled(
+    Section::new("waste", "Largest waste", "No job's newest capture has a step or a finding.").filled(
         "The newest capture of each job, by the share of its step that is at stake.",
-        [breakdown(site, fleet, traces)?.whole(), Block::tabs([findings.done(), stragglers.done()])],
-    ))
+        [breakdown(fleet).whole(), Block::tabs([findings.done(), stragglers.done()])],
+    )
 }
 
 fn damage(fleet: &Fleet, traces: &[TraceEntry]) -> Section {

@@ -93,8 +93,12 @@ fn charts(trace: &Subject, curve: &Curve, peaks: &[MemoryPeakRow]) -> Vec<Block>
     let (count, is_many) = (devices.len(), devices.len() > 2);
     let Scale { time_factor, memory_factor } = curve.metadata;
     let point = |time: f64, size: f64| Point::at((time / time_factor * 1000.0).round(), (size / memory_factor).round());
+    devices.truncate(MOST_DEVICES);
+    if is_many {
+        devices[1..].sort_by_key(|(name, _)| (*name == "CPU", *name));
+    }
     let mut blocks = Vec::new();
-    for (place, (device, levels)) in devices.into_iter().take(MOST_DEVICES).enumerate() {
+    for (place, (device, levels)) in devices.into_iter().enumerate() {
         // The view draws its steps with two points each, and the chart needs only the second.
         let levels = || levels.iter().step_by(2);
         let allocated = thinned(levels().map(|&(time, size, _)| point(time, size)).collect());

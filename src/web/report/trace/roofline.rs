@@ -47,14 +47,13 @@ pub fn section(trace: &Subject) -> Result<Section> {
         .time("Time", |op| op.time_ns)
         .figure("Rate", Unit::FlopsPerSecond, |op| op.flops_per_s.filter(|&rate| rate > 0.0))
         .figure("Bandwidth", Unit::BytesPerSecond, |op| op.bytes_per_s)
-        // An op that only starts a transfer is charged all its bytes, and has no efficiency to speak of.
-        .share("Efficiency", |op| op.efficiency.filter(|&efficiency| efficiency < 10.0))
+        .share("Efficiency", |op| op.efficiency)
         .meaning(
             "The least time that it needs, over the time that it took. It can pass 100% where a cache holds the data",
         )
         .time("Lost", |op| Some(op.time_ns * (1.0 - op.efficiency?).max(0.0)))
         .meaning("The time beyond the least that it needs")
-        .bars(Tone::Compute);
+        .bars(Tone::Neutral);
     let why = match trace.entry.row.kernel_ns {
         None if trace.is_pytorch() => trace.no_device_work(),
         _ => trace.advice(
@@ -118,7 +117,9 @@ fn of_costs(trace: &Subject) -> Result<Roofline> {
     let totals = trace.rows::<OpTotalRow>()?.into_iter().find(|row| &*row.side == DEVICE).unwrap_or_default();
     let mut rows = trace.rows::<RooflineRow>()?;
     // An op with others inside would count them twice.
-    rows.retain(|row| row.roofline_efficiency > Some(0.0) && row.time_ps <= row.self_time_ps);
+    rows.retain(|row| row.time_ps <= row.self_time_ps);
+    // An op that only starts a transfer is charged all its bytes, and would seem thousands of times too fast.
+    rows.retain(|row| row.roofline_efficiency.is_some_and(|efficiency| efficiency > 0.0 && efficiency < 100.0));
     rows.sort_by_key(|row| Reverse(row.self_time_ps));
     let op = |row: RooflineRow| Op {
         calls: row.occurrences,

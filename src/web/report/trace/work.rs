@@ -262,7 +262,10 @@ pub fn tensor_cores(trace: &Subject) -> Result<Section> {
     let time =
         |rows: &[&Launch], uses| total(rows.iter().filter(|row| row.uses_tensor_cores == uses).map(|row| row.total_ns));
     let mut eligible: Vec<_> = eligible.into_iter().collect();
-    eligible.sort_by(|left, right| time(&right.1, Some(false)).total_cmp(&time(&left.1, Some(false))));
+    eligible.sort_by(|left, right| {
+        let order = |rows: &[&Launch]| [time(rows, Some(false)), time(rows, Some(true))].map(|time| time as i64);
+        order(&right.1).cmp(&order(&left.1))
+    });
     let table = (Table::of("eligible", "Ops that could use them", &eligible).code("Operator", |(name, _)| *name))
         .time("Kernel time", |(_, rows)| total(rows.iter().map(|row| row.total_ns)))
         .bars(Tone::Compute)
