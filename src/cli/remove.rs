@@ -15,7 +15,9 @@ use crate::lake::{self, Lake, TraceEntry, UnknownTrace, identity};
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("which").required(true).multiple(true),
-    after_help = "Examples:\n  tracemill remove lake --older-than 30d\n  tracemill remove lake --run bert/2026-12-16 --dry-run"
+    after_help = "Examples:
+  tracemill remove lake --older-than 30d
+  tracemill remove lake --run bert/2026-12-16 --dry-run"
 )]
 pub struct Flags {
     /// The lake: a folder or a URL

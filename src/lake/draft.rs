@@ -27,7 +27,7 @@ pub struct Arrival {
 #[derive(Default)]
 pub struct Draft {
     pub arrivals: HashMap<Text, Arrival>,
-    /// New rows of traces that stay, by trace and table.
+    /// The rows that analyses across ranks replaced, by trace and table.
     rewritten: HashMap<Text, HashMap<&'static str, RecordBatch>>,
     /// The traces whose rows on disk go, by part.
     dropped: BTreeMap<usize, HashSet<Text>>,
@@ -44,15 +44,18 @@ impl Draft {
     }
 
     pub fn set_rows(&mut self, trace_id: &Text, table: &'static Table, batch: RecordBatch) {
-        match self.arrivals.get_mut(trace_id) {
-            Some(arrival) => arrival.trace.rows.insert(table.name, batch),
-            None => self.rewritten.entry(trace_id.clone()).or_default().insert(table.name, batch),
-        };
+        self.rewritten.entry(trace_id.clone()).or_default().insert(table.name, batch);
     }
 
-    fn new_rows(&self, trace_id: &str, table: &Table) -> Option<&RecordBatch> {
-        let arrived = self.arrivals.get(trace_id).map(|arrival| &arrival.trace.rows);
-        arrived.or_else(|| self.rewritten.get(trace_id))?.get(table.name)
+    fn rewritten(&self, trace_id: &str, table: &Table) -> Option<&RecordBatch> {
+        self.rewritten.get(trace_id)?.get(table.name)
+    }
+
+    fn new_rows(&self, trace_id: &str, table: &'static Table) -> Result<Option<RecordBatch>> {
+        match (self.rewritten(trace_id, table), self.arrivals.get(trace_id)) {
+            (None, Some(arrival)) => arrival.trace.rows(table),
+            (rewritten, _) => Ok(rewritten.cloned()),
+        }
     }
 
     /// Plans the new version of one part of a table, if it needs one.
@@ -60,9 +63,10 @@ impl Draft {
         if table == TraceRow::TABLE {
             return self.write_traces(planner, ledger, part);
         }
-        let new_rows =
-            ledger.part(part).filter_map(|trace| Some((&*trace.trace_id, self.new_rows(&trace.trace_id, table)?)));
-        let new_rows: Vec<_> = new_rows.collect();
+        let mut new_rows = Vec::new();
+        for TraceRecord { trace_id, .. } in ledger.part(part) {
+            new_rows.extend(self.new_rows(trace_id, table)?.map(|batch| (&**trace_id, batch)));
+        }
         let dropped = self.dropped.get(&part);
         let adds_rows = new_rows.iter().any(|(_, batch)| batch.num_rows() > 0);
         if !adds_rows && dropped.is_none() && new_rows.iter().all(|(trace_id, _)| self.arrivals.contains_key(*trace_id))
@@ -73,9 +77,9 @@ impl Draft {
         if !adds_rows && old.is_none() {
             return Ok(());
         }
-        let keeps = |id: &str| !dropped.is_some_and(|ids| ids.contains(id)) && self.new_rows(id, table).is_none();
+        let keeps = |id: &str| !dropped.is_some_and(|ids| ids.contains(id)) && self.rewritten(id, table).is_none();
         let target = layout::part_file(table, part);
-        planner.put_or_delete(Phase::Summaries, target, |out| parts::merge(table, old.as_ref(), keeps, &new_rows, out))
+        planner.put_or_delete(Phase::Summaries, target, |out| parts::merge(table, old.as_ref(), keeps, new_rows, out))
     }
 
     fn write_traces(&self, planner: &Planner, ledger: &Ledger, part: usize) -> Result<()> {
@@ -90,7 +94,7 @@ impl Draft {
         let batch = TraceEntry::to_batch(&ledger.part(part).filter_map(entry).collect::<Vec<_>>())?;
         let target = layout::part_file(TraceRow::TABLE, part);
         planner.put_or_delete(Phase::Traces, target, |out| {
-            parts::merge(TraceRow::TABLE, None, |_| true, &[("", &batch)], out)
+            parts::merge(TraceRow::TABLE, None, |_| true, vec![("", batch)], out)
         })
     }
 }
@@ -170,9 +174,11 @@ impl DraftTrace<'_> {
     pub fn batches(&self, table: &'static Table) -> Result<Vec<RecordBatch>> {
         ensure!(table.grain == Grain::Summary, MissingTable(table.name));
         let trace_id = &self.record.trace_id;
-        match self.draft.new_rows(trace_id, table) {
-            Some(batch) => Ok(vec![batch.clone()]),
-            None if table == TraceRow::TABLE => Ok(vec![TraceEntry::to_batch(&[self.entry()?])?]),
+        if table == TraceRow::TABLE {
+            return Ok(vec![TraceEntry::to_batch(&[self.entry()?])?]);
+        }
+        match self.draft.new_rows(trace_id, table)? {
+            Some(batch) => Ok(vec![batch]),
             None if self.draft.arrivals.contains_key(trace_id) => Ok(Vec::new()),
             None => self.old.of(self.record, table),
         }

@@ -8,7 +8,9 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use bytes::{Buf, Bytes};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
@@ -43,45 +45,67 @@ impl ParquetFile {
         self.metadata.schema().fields() == schema_of(self.table).fields()
     }
 
-    /// Hands over batches that hold `columns` and `trace_id`. `traces`, which is sorted, keeps only their rows.
+    /// Hands over batches that hold `columns`. `traces`, which is sorted, keeps only their rows.
     pub fn scan(
         &self,
         columns: &[&str],
         traces: Option<&[Text]>,
         visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
     ) -> Result<()> {
-        let wanted = |name: &str| columns.contains(&name) || (traces.is_some() && name == "trace_id");
-        let all = schema_of(self.table);
-        let fields: Vec<_> = all.fields().iter().filter(|field| wanted(field.name())).cloned().collect();
-        let schema = if fields.len() == all.fields().len() { all } else { Arc::new(Schema::new(fields)) };
-        for (number, group) in self.metadata.metadata().row_groups().iter().enumerate() {
-            if traces.is_some_and(|traces| !may_hold(group, traces)) {
-                continue;
-            }
-            let unreadable = || format!("cannot read {}", self.location);
-            for batch in self.read_group(number, &schema).with_context(unreadable)? {
-                let batch = batch.with_context(unreadable)?;
-                match traces {
-                    None => visit(&batch)?,
-                    Some(traces) => visit_traces(&batch, traces, visit)?,
+        let schema = self.projection(columns);
+        let unreadable = || format!("cannot read {}", self.location);
+        for number in 0..self.metadata.metadata().num_row_groups() {
+            let rows = traces.map(|traces| self.rows_of(traces, number)).transpose().with_context(unreadable)?;
+            if rows.as_ref().is_none_or(RowSelection::selects_any) {
+                for batch in self.read_group(number, &schema, rows).with_context(unreadable)? {
+                    visit(&batch.with_context(unreadable)?)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn read_group(&self, number: usize, schema: &SchemaRef) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
+    fn projection(&self, columns: &[&str]) -> SchemaRef {
+        let all = schema_of(self.table);
+        let fields: Vec<_> = all.fields().iter().filter(|field| columns.contains(&&**field.name())).cloned().collect();
+        if fields.len() == all.fields().len() { all } else { Arc::new(Schema::new(fields)) }
+    }
+
+    /// The rows of some traces in a row group. Finding them first spares building the strings of all others.
+    fn rows_of(&self, traces: &[Text], number: usize) -> Result<RowSelection> {
+        let (mut ranges, mut offset) = (Vec::new(), 0);
+        if may_hold(self.metadata.metadata().row_group(number), traces) {
+            for batch in self.read_group(number, &self.projection(&["trace_id"]), None)? {
+                let batch = batch?;
+                let is_wanted = |id: &str| traces.binary_search_by(|wanted| (**wanted).cmp(id)).is_ok();
+                let wanted = stretches(&batch)?.into_iter().filter(|(id, _)| is_wanted(id));
+                ranges.extend(wanted.map(|(_, rows)| offset + rows.start..offset + rows.end));
+                offset += batch.num_rows();
+            }
+        }
+        Ok(RowSelection::from_consecutive_ranges(ranges.into_iter(), offset))
+    }
+
+    fn read_group(
+        &self,
+        number: usize,
+        schema: &SchemaRef,
+        rows: Option<RowSelection>,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         let group = self.metadata.metadata().row_group(number);
         let is_wanted = |&leaf: &usize| schema.column_with_name(group.column(leaf).column_descr().name()).is_some();
         let leaves: Vec<usize> = (0..group.num_columns()).filter(is_wanted).collect();
         let ranges = leaves.iter().map(|&leaf| group.column(leaf).byte_range());
         let fetched = self.fetch(ranges.map(|(start, length)| start..start.saturating_add(length)))?;
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, self.metadata.clone())
+        let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, self.metadata.clone())
             .with_projection(ProjectionMask::leaves(self.metadata.parquet_schema(), leaves))
             .with_row_groups(vec![number])
-            .with_batch_size(BATCH_ROWS)
-            .build()?;
-        Ok(reader.map(|batch| conform(&batch?, schema)))
+            .with_batch_size(BATCH_ROWS);
+        if let Some(rows) = rows {
+            reader = reader.with_row_selection(rows);
+        }
+        let schema = schema.clone();
+        Ok(reader.build()?.map(move |batch| conform(&batch?, &schema)))
     }
 
     fn fetch(&self, ranges: impl Iterator<Item = Range<u64>>) -> Result<Fetched> {
@@ -124,19 +148,6 @@ fn may_hold(group: &RowGroupMetaData, traces: &[Text]) -> bool {
         return true;
     };
     traces.get(traces.partition_point(|id| id.as_bytes() < min)).is_some_and(|id| id.as_bytes() <= max)
-}
-
-fn visit_traces(batch: &RecordBatch, traces: &[Text], visit: &mut dyn FnMut(&RecordBatch) -> Result<()>) -> Result<()> {
-    let mut kept: Vec<Range<usize>> = Vec::new();
-    for (id, rows) in stretches(batch)? {
-        if traces.binary_search_by(|wanted| (**wanted).cmp(id)).is_ok() {
-            match kept.last_mut() {
-                Some(last) if last.end == rows.start => last.end = rows.end,
-                _ => kept.push(rows),
-            }
-        }
-    }
-    kept.into_iter().try_for_each(|rows| visit(&batch.slice(rows.start, rows.len())))
 }
 
 /// The pieces of a file that one row group's columns need, each with its offset.

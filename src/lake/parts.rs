@@ -47,16 +47,16 @@ pub fn merge(
     table: &'static Table,
     old: Option<&ParquetFile>,
     keeps: impl Fn(&str) -> bool,
-    new: &[(&str, &RecordBatch)],
+    new: Vec<(&str, RecordBatch)>,
     out: impl Write + Send,
 ) -> Result<bool> {
     let mut writer = PartWriter::new(table, out)?;
-    let mut new = new.iter().peekable();
+    let mut new = new.into_iter().peekable();
     if let Some(old) = old {
         old.scan(&column_names(table), None, &mut |batch| {
             for (trace_id, rows) in stretches(batch)? {
                 while let Some((_, earlier)) = new.next_if(|(new_id, _)| *new_id <= trace_id) {
-                    writer.push((*earlier).clone())?;
+                    writer.push(earlier)?;
                 }
                 if keeps(trace_id) {
                     writer.push(batch.slice(rows.start, rows.len()))?;
@@ -65,7 +65,7 @@ pub fn merge(
             Ok(())
         })?;
     }
-    new.try_for_each(|(_, batch)| writer.push((*batch).clone()))?;
+    new.try_for_each(|(_, batch)| writer.push(batch))?;
     writer.finish()
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result};
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray, new_null_array};
 use arrow::datatypes::{Field, Schema};
 
 use crate::schema::{Cell, Projection, Row, Rows, Table, Text, Timestamp, select};
@@ -29,10 +29,11 @@ impl Keys {
             T::to_array(&mut std::iter::repeat_n(Some(cell), count))
         }
         let count = rows.batch.num_rows();
+        let text = |text: &Text| Arc::new(StringArray::new_repeated(text, count)) as ArrayRef;
         let mut arrays = vec![
-            repeat(&self.trace_id, count),
-            repeat(&self.job, count),
-            repeat(&self.run, count),
+            text(&self.trace_id),
+            text(&self.job),
+            text(&self.run),
             repeat(&self.rank, count),
             repeat(&self.started_at, count),
         ];

@@ -95,7 +95,7 @@ fn upgrade_part(planner: &Planner, table: &'static Table, part: usize) -> Result
         return Ok(());
     };
     let target = layout::part_file(table, part);
-    planner.put_or_delete(Phase::Summaries, target, |out| parts::merge(table, Some(&old), |_| true, &[], out))
+    planner.put_or_delete(Phase::Summaries, target, |out| parts::merge(table, Some(&old), |_| true, Vec::new(), out))
 }
 
 fn sql(params_sql: &str) -> String {

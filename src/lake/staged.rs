@@ -1,8 +1,11 @@
 //! Reads stagings back, and tells finished ones from those that are under way or were abandoned.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
+use arrow::datatypes::Schema;
 use arrow_ipc::reader::StreamDecoder;
 use foldhash::HashMap;
 use serde::Deserialize;
@@ -11,10 +14,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::inputs::{Fate, InputRecord};
 use super::ledger::TraceRecord;
 use super::manifest::check_version;
-use super::rows::{Keys, TraceEntry, conform};
+use super::rows::{Keys, TraceEntry, conform, schema_of};
 use super::staging::{self, Header, Mode, TraceHeader};
 use super::{identity, layout};
-use crate::schema::{Row, Rows, Timestamp};
+use crate::schema::{Row, Rows, Table, Timestamp};
 use crate::store::{Fingerprint, Kind, Location};
 use crate::tables::catalogue;
 use crate::tables::traces::TraceRow;
@@ -33,9 +36,18 @@ pub struct Staged {
 pub struct StagedTrace {
     pub record: TraceRecord,
     pub entry: TraceEntry,
-    /// With the key columns, by table. `traces` is not among them.
-    pub rows: HashMap<&'static str, RecordBatch>,
     pub view_hashes: Vec<(String, u64)>,
+    /// Decoded on demand: the arrays of a whole round would be half a million small allocations, which slow the
+    /// allocator down for the rest of the batch.
+    streams: Vec<(&'static Table, Buffer)>,
+}
+
+impl StagedTrace {
+    /// Its rows of a table, with the key columns, if it has any.
+    pub fn rows(&self, table: &'static Table) -> Result<Option<RecordBatch>> {
+        let stream = self.streams.iter().find(|(of, _)| *of == table);
+        stream.map(|(_, stream)| decode(table, stream.clone(), &self.entry.keys())).transpose()
+    }
 }
 
 pub enum Found {
@@ -118,7 +130,6 @@ fn split(manifest: &[u8]) -> Option<(&[u8], &[u8])> {
     content.split_at_checked(usize::try_from(u64::from_le_bytes(*length)).ok()?)
 }
 
-/// The rows point into `body` and are not copied.
 fn read_trace(header: TraceHeader, mut body: Buffer) -> Result<StagedTrace> {
     let TraceHeader { record, job, view_hashes, streams, .. } = header;
     let keys = Keys {
@@ -128,22 +139,30 @@ fn read_trace(header: TraceHeader, mut body: Buffer) -> Result<StagedTrace> {
         rank: record.rank,
         started_at: record.started_at.map(Timestamp),
     };
-    let mut rows = HashMap::default();
-    for (name, length) in streams {
+    let mut cut = |(name, length): (String, usize)| {
         ensure!(length <= body.len(), "a stream is cut short");
-        let mut stream = body.slice_with_length(0, length);
+        let stream = body.slice_with_length(0, length);
         body.advance(length);
-        let table = catalogue::named(&name).with_context(|| format!("there is no table `{name}`"))?;
-        let (schema, mut decoder, mut batches) = (table.own_schema(), StreamDecoder::new(), Vec::new());
-        while let Some(batch) = decoder.decode(&mut stream)? {
-            batches.push(conform(&batch, &schema)?);
-        }
-        let batch = arrow::compute::concat_batches(&schema, &batches)?;
-        rows.insert(table.name, keys.attach(&Rows { table, batch })?);
+        Ok((catalogue::named(&name).with_context(|| format!("there is no table `{name}`"))?, stream))
+    };
+    let streams: Vec<_> = streams.into_iter().map(&mut cut).collect::<Result<_>>()?;
+    let (_, own_row) = streams.iter().find(|(table, _)| *table == TraceRow::TABLE).context("`traces` is missing")?;
+    let entry = TraceEntry::from_batch(&decode(TraceRow::TABLE, own_row.clone(), &keys)?)?.pop();
+    Ok(StagedTrace { record, entry: entry.context("`traces` has no row")?, view_hashes, streams })
+}
+
+/// The rows point into `stream` and are not copied. Those of an older release get its missing columns.
+fn decode(table: &'static Table, mut stream: Buffer, keys: &Keys) -> Result<RecordBatch> {
+    let schema = Arc::new(Schema::new(&schema_of(table).fields()[table.key_columns().len()..]));
+    let (mut decoder, mut batches) = (StreamDecoder::new(), Vec::new());
+    while let Some(batch) = decoder.decode(&mut stream)? {
+        batches.push(conform(&batch, &schema)?);
     }
-    let own_row = rows.remove(TraceRow::TABLE.name).context("the row of `traces` is missing")?;
-    let entry = TraceEntry::from_batch(&own_row)?.pop().context("the row of `traces` is missing")?;
-    Ok(StagedTrace { record, entry, rows, view_hashes })
+    let batch = match <[RecordBatch; 1]>::try_from(batches) {
+        Ok([batch]) => batch,
+        Err(batches) => arrow::compute::concat_batches(&schema, &batches)?,
+    };
+    keys.attach(&Rows { table, batch })
 }
 
 /// The stagings that wait for a publisher, so that a shard or a task that runs again need not redo them.

@@ -196,3 +196,26 @@ fn large_traces_take_turns_and_one_that_cannot_fit_waits_for_a_higher_limit() {
     assert!([2, 4, 8, 16, 32, 64, 128].iter().any(fits));
     assert_eq!(site.cells("traces", &["status"]), ["ok"; 3]);
 }
+
+#[test]
+fn a_small_night_rewrites_only_the_last_part_and_each_trace_is_found_in_its_own() {
+    let site = Site::new();
+    let write = |number: usize| {
+        let op = |at| format!(r#"{{"ph":"X","cat":"cpu_op","name":"mm{number}-{at}","tid":1,"ts":{at},"dur":1}}"#);
+        site.write(format!("in/{number}/a.json"), format!("[{}]", (1..=40).map(op).collect::<Vec<_>>().join(",")));
+    };
+    (0..300).for_each(write);
+    site.convert("--tables summary --views none");
+    let before = site.files("lake/op_stats");
+    (300..310).for_each(write);
+    site.convert("--tables summary --views none");
+    let after = site.files("lake/op_stats");
+    let changed: Vec<_> = after.keys().filter(|&name| before.get(name) != after.get(name)).collect();
+    assert_eq!((after.len(), changed), (2, vec![&"part-00001.parquet".to_owned()]));
+    assert_eq!(site.rows("op_stats").len(), 310 * 40);
+    for number in [0, 99, 255, 309] {
+        let line = format!("view lake operation/table run={number} worker=a span=default group_by=Operation");
+        let answer = stdout(site.command(&line).assert().success());
+        assert_eq!((answer.matches(&format!("\"mm{number}-")).count(), answer.matches("\"mm").count()), (40, 40));
+    }
+}

@@ -221,9 +221,8 @@ fn a_rerun_finishes_a_night_that_met_a_full_disk() {
     for tenths in [1, 4, 7, 9, 10].into_iter().filter(|_| can_mount) {
         let _ = fs::remove_dir_all(site.path("lake"));
         let size = needed * tenths / 10;
-        let script = format!(
-            r#"mount -t tmpfs -o size={size} tmpfs disk; "$0" convert in -o disk/lake; code=$?; cp -r disk/lake .; exit $code"#
-        );
+        let convert = r#""$0" convert in -o disk/lake; code=$?; cp -r disk/lake .; exit $code"#;
+        let script = format!("mount -t tmpfs -o size={size} tmpfs disk; {convert}");
         let output = shell(&site, &["unshare", "-rm", "sh"], &script);
         let message = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(2) && message.contains("No space left"), "{tenths}: {message}");
