@@ -12,6 +12,13 @@ use super::tables::OpMetricRow;
 use crate::formats::ReadError;
 use crate::trace::{Call, CallSite, Frame, Op, OpId, OpKind, OpSite, Span, ThreadId};
 
+/// The stats of host events that steps and `op_metrics` depend on.
+#[rustfmt::skip]
+pub const STATS_OF_SUMS: &[&str] = &[
+    "_p", "_pt", "_c", "_ct", "_r", "step_num", "group_id", "correlation_id",
+    "hlo_op", "hlo_module", "program_id", "is_eager",
+];
+
 /// Splits TensorFlow's `name:Type`.
 pub fn tf_op(name: &str) -> Option<(&str, &str)> {
     let (node, op_type) = name.split_once(':')?;

@@ -64,7 +64,10 @@ fn read_space(input: &mut Input, budget: &dyn Budget, keeps_events: bool) -> Res
     let wire = Wire::new(&bytes);
     let mut meter = Meter::new(budget, bytes.len());
     let planes = wire.root().containers(1).map(|plane| Plane::read(plane, &mut meter));
-    let planes = planes.collect::<Result<Vec<_>, _>>()?;
+    let mut planes = planes.collect::<Result<Vec<_>, _>>()?;
+    for plane in planes.iter_mut().filter(|plane| !keeps_events && plane.name.starts_with("/host:")) {
+        plane.read_only(host::STATS_OF_SUMS);
+    }
     let mut builder = Builder::new(meter, Clock::of(&planes), keeps_events);
     let tables = read_planes(&planes, &mut builder)?;
     read_header(wire.root(), &planes, &mut builder)?;

@@ -197,7 +197,8 @@ pub struct Plane<'a> {
     pub stats: Stats<'a>,
     pub metadata: Vec<Metadata<'a>>,
     metadata_by_id: HashMap<i64, usize>,
-    stat_names: HashMap<i64, Cow<'a, str>>,
+    /// Each name, and whether its stats are read.
+    stat_names: HashMap<i64, (Cow<'a, str>, bool)>,
 }
 
 impl<'a> Plane<'a> {
@@ -207,7 +208,8 @@ impl<'a> Plane<'a> {
         // The names of the stats come last on the wire, and all else needs them.
         for entry in message.messages(5) {
             meter.add(64)?;
-            plane.stat_names.insert(entry.int(1), entry.message(2).map(|stat| stat.text(2)).unwrap_or_default());
+            let name = entry.message(2).map(|stat| stat.text(2)).unwrap_or_default();
+            plane.stat_names.insert(entry.int(1), (name, true));
         }
         for (number, value) in message {
             match (number, value, value.message()) {
@@ -265,20 +267,25 @@ impl<'a> Plane<'a> {
 
     #[inline]
     fn stat(&self, stat: Message<'a>) -> Option<(Cow<'a, str>, StatValue<'a>)> {
-        let (mut id, mut found) = (0, None);
+        let (name, _) = self.stat_names.get(&stat.int(1)).filter(|entry| entry.1)?;
+        let mut found = None;
         for (number, value) in stat {
             match number {
-                1 => id = value.int(),
                 2 => found = value.double().map(StatValue::Double),
                 3 => found = Some(StatValue::Unsigned(value.int() as u64)),
                 4 => found = Some(StatValue::Signed(value.int())),
                 5 => found = Some(StatValue::Text(value.text())),
                 6 => found = value.message().map(StatValue::Bytes),
-                7 => found = self.stat_names.get(&value.int()).cloned().map(StatValue::Text),
+                7 => found = self.stat_names.get(&value.int()).map(|entry| StatValue::Text(entry.0.clone())),
                 _ => {}
             }
         }
-        Some((self.stat_names.get(&id)?.clone(), found?))
+        Some((name.clone(), found?))
+    }
+
+    /// Passes over the other stats of the plane's events.
+    pub fn read_only(&mut self, names: &[&str]) {
+        self.stat_names.values_mut().for_each(|(name, is_read)| *is_read = names.contains(&&**name));
     }
 
     /// The number after the last colon of a name such as `/device:GPU:3`.

@@ -166,7 +166,11 @@ impl Tree<'_> {
         let members = ops.iter().map(|op| self.op(op)).collect();
         let mut group = self.node(Text::default(), Sum::of(ops), members, MOST_CHILDREN);
         group.name = format!("{} and its duplicate(s)", group.children[0].name).into();
-        group.xla = group.children[0].xla.clone().map(|slowest| Instruction { provenance: Text::default(), ..slowest });
+        // XProf gives a group of fusions no provenance or layout, and any other group a layout, be it empty.
+        group.xla = group.children[0].xla.clone().map(|slowest| match slowest.category.ends_with(" fusion") {
+            true => Instruction { provenance: Text::default(), layout: None, ..slowest },
+            false => Instruction { layout: slowest.layout.or_else(|| Some(json!({"dimensions": []}))), ..slowest },
+        });
         group
     }
 
