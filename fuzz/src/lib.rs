@@ -1,0 +1,38 @@
+//! The pipeline from bytes to figures, compiled from the product's own sources so that fuzzing needs no polars.
+#![allow(dead_code, unused_imports)]
+
+#[path = "../../src/analysis/mod.rs"]
+mod analysis;
+#[path = "../../src/cpu.rs"]
+mod cpu;
+#[path = "../../src/formats/mod.rs"]
+mod formats;
+#[path = "../../src/link/mod.rs"]
+mod link;
+#[path = "../../src/schema/mod.rs"]
+mod schema;
+#[path = "../../src/stopwatch.rs"]
+mod stopwatch;
+#[path = "../../src/trace/mod.rs"]
+mod trace;
+
+use formats::{Budget, OverBudget, ReadOptions};
+
+/// Well below libFuzzer's own limit, so that an allocation which the budget did not see shows as a crash.
+struct SmallBudget;
+
+impl Budget for SmallBudget {
+    fn need(&self, bytes: u64) -> Result<(), OverBudget> {
+        if bytes > 256 << 20 { Err(OverBudget("over the budget".into())) } else { Ok(()) }
+    }
+}
+
+/// Reads, links and analyses. Any input may be refused; none may panic.
+pub fn convert(bytes: &[u8]) {
+    let options = analysis::Options::default();
+    if let Ok(mut read) = formats::read(bytes, ReadOptions { budget: &SmallBudget, spare_core: false })
+        && link::link(&mut read.trace, &options.link).is_ok()
+    {
+        analysis::analyse(&read.trace, &options);
+    }
+}
