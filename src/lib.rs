@@ -7,9 +7,9 @@
 //! let code = tracemill::run(["tracemill", "convert", "traces", "-o", "lake"]);
 //! assert_eq!(code, std::process::ExitCode::SUCCESS);
 //! ```
-#![allow(dead_code, unused_imports)]
 
 mod analysis;
+mod api;
 mod batch;
 mod cli;
 mod compare;
@@ -23,6 +23,7 @@ mod stopwatch;
 mod store;
 mod tables;
 mod trace;
+mod units;
 mod views;
 mod web;
 

@@ -15,6 +15,8 @@ mod schema;
 mod stopwatch;
 #[path = "../../src/trace/mod.rs"]
 mod trace;
+#[path = "../../src/units.rs"]
+mod units;
 
 use formats::{Budget, OverBudget, ReadOptions};
 

@@ -27,7 +27,7 @@ table! {
         sm_efficiency: Option<f64>,
         /// The kernels' estimated occupancy, weighted by their time in the window.
         occupancy_pct: Option<f64>,
-        /// `tensor_core_ns` over `kernel_ns`.
+        /// `tensor_core_ns` over `kernel_ns`. Null on a TPU.
         tensor_core_ratio: Option<f64>,
         /// The length of the window.
         window_ns: i64,
@@ -156,6 +156,8 @@ fn device_row(trace: &Trace, device: Option<i64>, kernels: &[&Kernel], busy: &In
     for_each_sm_load(loads, |span, load| *filled.get_or_insert(0.0) += load * span.overlap(window) as f64);
 
     let busy_ns = busy.time_within(window);
+    // The rules go by the names of GPU kernels, and say nothing about a TPU's matrix units.
+    let is_tpu = properties.name.as_ref().is_some_and(|name| name.starts_with("TPU"));
     DeviceRow {
         device,
         name: properties.name.map(Text::from),
@@ -166,7 +168,7 @@ fn device_row(trace: &Trace, device: Option<i64>, kernels: &[&Kernel], busy: &In
         utilization: share(busy_ns, window.duration()),
         sm_efficiency: filled.map(|filled| filled / window.duration() as f64),
         occupancy_pct: occupancy.get(),
-        tensor_core_ratio: share(tensor_core_ns, kernel_ns),
+        tensor_core_ratio: share(tensor_core_ns, kernel_ns).filter(|_| !is_tpu),
         window_ns: window.duration(),
         busy_ns,
         kernel_ns,

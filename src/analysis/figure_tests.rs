@@ -141,6 +141,12 @@ fn kernels_outside_the_window_leave_its_metrics_unknown() {
 }
 
 #[test]
+fn a_tpu_has_no_tensor_core_ratio() {
+    let header = json!({"deviceProperties": [{"id": 0, "name": "TPU v6 Lite"}]});
+    assert_eq!(convert_with(header, &[kernel("fusion", 1, 0..9)], &Default::default()).row.tensor_core_ratio, None);
+}
+
+#[test]
 fn buckets_cover_the_profilers_span_and_the_last_is_longer() {
     let tables =
         convert(&[span("Trace", "PyTorch Profiler (0)", 0..125), kernel("k", 1, 15..30), kernel("k", 2, 122..125)]);

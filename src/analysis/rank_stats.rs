@@ -6,11 +6,12 @@
 use foldhash::HashSet;
 
 use super::collectives::CollectiveRow;
-use super::findings::{FindingRow, percent, time};
+use super::findings::{FindingRow, percent};
 use super::matching::Place;
 use super::steps::StepRow;
 use crate::schema::{Text, select, table};
 use crate::trace::{Nanos, mean};
+use crate::units::time;
 
 table! {
     /// One row per trace that has collectives. Times sum its matched collectives, and are null where it has none.
@@ -46,20 +47,23 @@ const LEAD: i64 = 2;
 /// And it makes each other rank wait for at least this share of the step.
 const LEAST_SHARE: f64 = 0.02;
 
-select! { pub struct StepLength from StepRow { step: i64, complete: bool, duration_ns: i64 } }
+select! { pub struct StepLength from StepRow { step: i64, complete: bool, duration_ns: i64, communication_ns: i64 } }
 
 /// The complete steps of a rank.
 pub struct Steps {
     numbers: HashSet<i64>,
     count: i64,
     mean: Option<Nanos>,
+    /// The mean communication that no computation hides.
+    exposed: Option<Nanos>,
 }
 
 impl Steps {
     pub fn new(steps: &[StepLength]) -> Self {
         let complete = || steps.iter().filter(|step| step.complete);
         let (count, time) = (complete().count() as i64, sum(complete().map(|step| step.duration_ns)));
-        Steps { numbers: complete().map(|step| step.step).collect(), count, mean: mean(time, count) }
+        let exposed = mean(sum(complete().map(|step| step.communication_ns)), count);
+        Steps { numbers: complete().map(|step| step.step).collect(), count, mean: mean(time, count), exposed }
     }
 
     fn hold(&self, row: &CollectiveRow) -> bool {
@@ -126,13 +130,14 @@ fn straggler(rows: &[RankRow], steps: &[Steps]) -> Option<usize> {
 }
 
 /// The finding for a straggler's own trace.
-pub fn finding(row: &RankRow, rank: Option<i64>, steps: &Steps) -> Option<FindingRow> {
+pub fn finding(row: &RankRow, rank: Option<i64>, steps: &Steps, all: &[Steps]) -> Option<FindingRow> {
     let step = steps.mean.filter(|_| row.is_straggler)?;
-    // Collectives that run side by side each count the same lateness.
-    let wait = row.caused_wait_per_step_ns?.min(step);
+    // One lateness is waited for in every collective of a step, mostly behind computation, where it costs nothing.
+    let exposed = all.iter().filter_map(|steps| steps.exposed).max()?;
+    let wait = row.caused_wait_per_step_ns?.min(exposed).min(step);
     let who = rank.map_or_else(|| format!("Worker {}", row.worker), |rank| format!("Rank {rank}"));
     let message = format!(
-        "{who} holds the others up: it came last to {} of {} collectives, and each other rank waits {} a step for it \
+        "{who} holds the others up: it came last to {} of {} collectives, and each other rank loses up to {} a step to it \
          ({} of the step). Compare it with another rank using `tracemill diff`, and check its share of the data, its \
          host's load and its GPU's clocks.",
         row.times_last?,

@@ -57,14 +57,14 @@ pub fn across_ranks(capture_id: &str, members: &[Member]) -> Result<Vec<Vec<Rows
     let stats = rank_stats::rows(&collectives, &matches.found, &steps);
 
     let tables =
-        members.iter().zip(collectives).zip(stats).zip(&steps).map(|(((member, collectives), stats), steps)| {
+        members.iter().zip(collectives).zip(stats).zip(&steps).map(|(((member, collectives), stats), own_steps)| {
             let stats = RankRow { capture_id: capture_id.clone(), worker: member.worker.clone(), ..stats };
             let mut problems: Vec<ProblemRow> = member.tables.rows()?;
             problems.retain(|row| ![MISSING_RANKS.name, UNEQUAL_COLLECTIVES.name].contains(&&*row.kind));
             problems.extend_from_slice(&shared_problems);
             let mut findings: Vec<FindingRow> = member.tables.rows()?;
             findings.retain(|row| &*row.rule != STRAGGLER_RULE);
-            findings.extend(rank_stats::finding(&stats, member.rank, steps));
+            findings.extend(rank_stats::finding(&stats, member.rank, own_steps, &steps));
             findings::rank(&mut findings);
             let stats = Some(stats).filter(|stats| stats.collectives > 0);
             Ok(vec![Rows::of(&collectives), Rows::of(stats.as_slice()), Rows::of(&problems), Rows::of(&findings)])

@@ -99,6 +99,7 @@ pub fn convert(request: &Request, progress: &dyn Progress) -> Result<Report> {
     let jobs = request.jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
     let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs).build().context("cannot start the workers")?;
 
+    super::allocator::keep_freed_memory();
     lake::claim(&root)?;
     let notify = |line: &str| progress.say(line);
     let mut publisher = request.publish.map(|_| Publisher::new(&root, &request.params_sql, &notify)).transpose()?;

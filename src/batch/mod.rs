@@ -1,5 +1,6 @@
 //! Finds inputs, names them, and converts them under the memory budget.
 
+mod allocator;
 mod budget;
 mod convert;
 mod find;
@@ -18,7 +19,6 @@ pub use convert::{convert, dry_run};
 pub use find::Failure;
 pub use in_memory::read_traces;
 pub use labels::PathLabels;
-pub use one::NamedTrace;
 pub use report::{DryRun, Progress, Report};
 pub use request::{Recipe, Request, Shard, TableSet};
 pub use xprof_views::write_xprof_views;

@@ -8,12 +8,13 @@ use std::time::Instant;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::publish::{count, survive_file_size_limit};
+use super::publish::survive_file_size_limit;
 use super::settings::SettingsFlags;
 use super::{Exit, output};
 use crate::batch::{self, DryRun, Failure, PathLabels, Progress, Recipe, Report, Request, Shard, TableSet};
 use crate::lake::Wait;
 use crate::stopwatch;
+use crate::units::count;
 use crate::views::ViewSet;
 
 /// Convert traces to Parquet tables and JSON views. Inputs that the lake holds are left alone

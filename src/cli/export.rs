@@ -9,8 +9,9 @@ use flate2::write::GzEncoder;
 
 use super::Exit;
 use super::view::JsonOutput;
+use crate::api;
 use crate::lake::{self, Lake};
-use crate::views::{Cut, Edge, api};
+use crate::views::{Cut, Edge};
 
 /// Rebuild a Chrome trace for Perfetto from the tables: whole, one step or a window, of one rank or several
 #[derive(clap::Args)]

@@ -13,7 +13,6 @@ mod screen;
 mod serve;
 mod settings;
 mod summary;
-mod units;
 mod view;
 mod xprof;
 

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{Exit, output};
 use crate::lake::{Published, Publisher, Wait};
 use crate::store::Location;
+use crate::units::count;
 
 /// Bring the traces that `convert --no-publish` staged into the tables
 #[derive(clap::Args)]
@@ -50,8 +51,4 @@ pub(super) fn with_publisher<T>(lake: &std::path::Path, work: impl FnOnce(&mut P
 pub(super) fn survive_file_size_limit() {
     // SAFETY: ignoring a signal installs no handler.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-}
-
-pub(super) fn count(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

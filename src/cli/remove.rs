@@ -7,9 +7,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::publish::{count, with_publisher};
+use super::publish::with_publisher;
 use super::{Exit, output};
-use crate::lake::{self, Lake, TraceEntry, UnknownTrace, identity};
+use crate::lake::{self, Lake, TraceEntry, identity};
+use crate::schema::UnknownTrace;
+use crate::units::count;
 
 /// Take traces out of every table and view. Their inputs stay, and only `convert --force` brings them back
 #[derive(clap::Args)]

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use super::{Exit, output};
+use crate::api::{ROUTES, Route};
 use crate::lake::{self, Lake};
-use crate::views::api::{ROUTES, Route};
 
 /// Print the JSON answer of one route of the profiler plugin's API
 #[derive(clap::Args)]

@@ -33,7 +33,7 @@ pub fn run(flags: Flags) -> Result<Exit> {
     ensure!(written.profiles > 0, "no input is an XSpace, an OpStats or an OpMetricsDb with ops in it");
     output::message(format_args!(
         "the views of {} are in {}",
-        super::publish::count(written.profiles, "profile"),
+        crate::units::count(written.profiles, "profile"),
         flags.output.display()
     ));
     Ok(if written.failures.is_empty() { Exit::Done } else { Exit::SomeFailed })

@@ -26,8 +26,8 @@ mod view_index;
 
 pub use inputs::{Fate, InputRecord, Inputs};
 pub use layout::{MANIFEST, is_own_name};
-pub use publisher::{Notify, Published, Publisher, ROUND_TRACES, Wait};
-pub use read::{Capture, Lake, Selection, TableFiles, UnknownTrace, is_lake, retrying};
+pub use publisher::{Published, Publisher, ROUND_TRACES, Wait};
+pub use read::{Capture, Lake, Selection, is_lake, retrying};
 pub use rows::{Keys, TraceEntry};
 pub use setup::{claim, has_published};
 pub use staged::Waiting;

@@ -16,14 +16,10 @@ use super::manifest::Manifest;
 use super::parquet_file::ParquetFile;
 use super::rows::{TraceEntry, column_names};
 use crate::analysis::ranks::Member;
-use crate::schema::{Grain, MissingTable, Row, Source, Table, Text, select};
+use crate::schema::{Grain, MissingTable, Row, Source, Table, Text, UnknownTrace, select};
 use crate::store::Location;
 use crate::tables::traces::TraceRow;
 use crate::trace::Status;
-
-#[derive(Debug, thiserror::Error)]
-#[error("the lake holds no trace `{0}`")]
-pub struct UnknownTrace(pub String);
 
 /// A lake as one generation left it. Clones share what was read.
 #[derive(Clone)]

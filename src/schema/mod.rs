@@ -11,7 +11,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 
 pub use cell::{Cell, Text, Timestamp};
-pub use rows::{MissingTable, Projection, Row, Rows, Source, read_column};
+pub use rows::{MissingTable, Projection, Row, Rows, Source, UnknownTrace, read_column};
 
 /// The type of a column, as readers see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -44,6 +44,11 @@ pub fn read_column<T: Cell>(table: &Table, batch: &RecordBatch, name: &str) -> R
 #[error("the table `{0}` was not kept for this trace: convert it again with `--force --tables all`")]
 pub struct MissingTable(pub &'static str);
 
+/// The error for a trace that has no tables.
+#[derive(Debug, thiserror::Error)]
+#[error("the lake holds no trace `{0}`")]
+pub struct UnknownTrace(pub String);
+
 /// Tables to read from: of one trace, in memory or in a lake, or of a whole lake.
 pub trait Source: Sync {
     /// Hands over the rows of `table` in order, in batches that hold at least `columns`.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use bytes::Bytes;
 
-pub use location::{Location, escaped, is_not_found};
+pub use location::{Location, escaped};
 
 /// What tells one version of a file from the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]

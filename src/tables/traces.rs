@@ -107,7 +107,8 @@ pub fn content_row(trace: &Trace, devices: &[DeviceRow]) -> TraceRow {
         complete_steps: Some(complete_steps),
         mean_step_ns: step_sum_ns.and_then(|sum| mean(sum, complete_steps)),
         utilization: ratio(busy_ns, window_ns),
-        tensor_core_ratio: ratio(tensor_core_ns, kernel_ns),
+        tensor_core_ratio: ratio(tensor_core_ns, kernel_ns)
+            .filter(|_| devices.iter().any(|device| device.tensor_core_ratio.is_some())),
         peak_memory_bytes: peak_memory(trace),
         converter_version: env!("CARGO_PKG_VERSION").into(),
         metadata: text(&header.metadata),

@@ -10,7 +10,7 @@ mod strings;
 pub use events::*;
 pub use ids::*;
 pub use intervals::{Intervals, Nanos, Span, mean, share};
-pub use problems::{ProblemKind, Problems, Severity, Status};
+pub use problems::{ProblemKind, Problems, Status};
 pub use strings::Strings;
 
 use crate::schema::{Rows, Text};

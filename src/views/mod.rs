@@ -1,20 +1,19 @@
 //! Tables to the JSON answers of the profiler plugin's API.
 
-pub mod api;
-mod diff;
-mod distributed;
-mod export;
+pub mod diff;
+pub mod distributed;
+pub mod export;
 mod facts;
 mod kernels;
-mod memory;
+pub mod memory;
 mod modules;
-mod operators;
+pub mod operators;
 mod overview;
-mod refusal;
-mod shapes;
+pub mod refusal;
+pub mod shapes;
 mod tree;
-mod units;
-mod view;
+pub mod units;
+pub mod view;
 pub mod xprof;
 
 #[cfg(test)]

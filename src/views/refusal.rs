@@ -1,7 +1,6 @@
 //! The errors that are the caller's and not ours.
 
-use crate::lake::UnknownTrace;
-use crate::schema::MissingTable;
+use crate::schema::{MissingTable, UnknownTrace};
 
 /// Why a request gets no answer. Any other error is a fault of ours.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 
 use super::reply::{Failure, JSON, Pairs, with_type};
 use super::state::Shared;
-use crate::views::api::{ROUTES, Route};
+use crate::api::{ROUTES, Route};
 
 pub fn router() -> Router<Arc<Shared>> {
     ROUTES.iter().fold(Router::new(), |router, route| {

@@ -6,9 +6,9 @@ use axum::response::Response;
 use serde_json::{Map, Value, json};
 
 use super::reply::{JSON, with_type};
+use crate::api::{Kind, ROUTES, Route};
 use crate::query::{self, Query};
 use crate::schema::Type;
-use crate::views::api::{Kind, ROUTES, Route};
 
 const SCHEMAS: &str = include_str!("schemas.json");
 

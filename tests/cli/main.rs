@@ -1,13 +1,12 @@
 //! The binary, end to end. One crate holds all topics, because each test crate takes seconds to link.
 
-#![allow(dead_code)]
-
 mod analyses;
 mod captures;
 mod convert;
 mod diff;
 mod frameworks;
 mod incremental;
+mod project;
 mod query;
 mod regressions;
 mod report;

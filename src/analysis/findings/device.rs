@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Evidence, FindingRow, MeanStep, percent, quoted, size, sum, time};
+use super::{Evidence, FindingRow, MeanStep, percent, quoted, sum, time};
 use crate::analysis::kernel_sequences::KernelSequenceRow;
 use crate::analysis::op_stats::OpShapeStatRow;
 use crate::trace::{Nanos, mean};
+use crate::units;
 
 pub fn findings(evidence: &Evidence, step: MeanStep) -> Vec<FindingRow> {
     let rules = [communication, exposed_copies, tensor_cores, roofline, fusion, dominant_kernel];
@@ -39,8 +40,11 @@ fn exposed_copies(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
         "Copy less, or copy on a stream of its own while kernels run."
     };
     let bytes = sum(evidence.launches.iter().map(|row| row.copy_bytes));
-    let amount =
-        if bytes > 0 { format!(" All copies move {} a step.", size(evidence.spread(bytes))) } else { String::new() };
+    let amount = if bytes > 0 {
+        format!(" All copies move {} a step.", units::bytes(evidence.spread(bytes)))
+    } else {
+        String::new()
+    };
     let message = format!(
         "Copies that no kernel hides take {}, with {} the longest.{amount} {remedy}",
         step.part(exposed),

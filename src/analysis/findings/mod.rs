@@ -20,6 +20,7 @@ use super::op_stats::{OpShapeStatRow, OpStatRow};
 use super::steps::StepRow;
 use crate::schema::{Text, table};
 use crate::trace::{Nanos, Status, Trace, mean, share};
+use crate::units::{self, time};
 
 table! {
     /// One row per recommendation, with the most time at stake first.
@@ -115,24 +116,8 @@ fn sum(figures: impl IntoIterator<Item = i64>) -> i64 {
     figures.into_iter().fold(0, i64::saturating_add)
 }
 
-pub fn time(nanos: Nanos) -> String {
-    match nanos as f64 {
-        nanos @ 1e9.. => format!("{:.2} s", nanos / 1e9),
-        nanos @ 1e6.. => format!("{:.1} ms", nanos / 1e6),
-        nanos => format!("{:.1} us", nanos / 1e3),
-    }
-}
-
 pub fn percent(part: i64, whole: i64) -> String {
-    format!("{:.1}%", 100.0 * share(part, whole).unwrap_or(0.0))
-}
-
-fn size(bytes: i64) -> String {
-    match bytes as f64 / f64::from(1 << 20) {
-        mebibytes @ 1024.0.. => format!("{:.1} GiB", mebibytes / 1024.0),
-        mebibytes @ 1.0.. => format!("{mebibytes:.1} MiB"),
-        _ => format!("{bytes} bytes"),
-    }
+    units::percent(share(part, whole).unwrap_or(0.0))
 }
 
 /// Text from the trace, cut to fit in a sentence.

@@ -1,6 +1,7 @@
 //! The rules about how the job and its profiler are set up. They hold for a trace that was cut short too.
 
-use super::{Evidence, FindingRow, device_name, percent, quoted, size};
+use super::{Evidence, FindingRow, device_name, percent, quoted};
+use crate::units;
 
 pub fn findings(evidence: &Evidence) -> Vec<FindingRow> {
     let rules = [out_of_memory, memory_headroom, data_parallel, ddp_backend, step_marker];
@@ -15,7 +16,7 @@ fn largest_holder(evidence: &Evidence, device_type: Option<&str>, device: Option
         evidence.memory_peaks.iter().filter(|row| (row.device_type.as_deref(), row.device) == (device_type, device));
     let holder = rows.find_map(|row| Some((row.op_name.as_deref()?, row.live_bytes)));
     let sentence =
-        |(op, bytes)| format!(" Of the ops in `memory_peaks`, {} holds the most: {}.", quoted(op), size(bytes));
+        |(op, bytes)| format!(" Of the ops in `memory_peaks`, {} holds the most: {}.", quoted(op), units::bytes(bytes));
     holder.map(sentence).unwrap_or_default()
 }
 
@@ -29,8 +30,12 @@ fn out_of_memory(evidence: &Evidence) -> Option<FindingRow> {
         "Memory ran out on {}{}{}{}{}.{} {MEMORY_REMEDY}",
         if device.device_type == Some("cpu") { "the CPU".to_owned() } else { device_name(device.index) },
         first.op.map(|op| format!(" in {}", quoted(&trace.strings[trace.op_name(op)]))).unwrap_or_default(),
-        first.bytes.get().map(|bytes| format!(", at a request for {}", size(bytes))).unwrap_or_default(),
-        first.total_allocated.get().map(|bytes| format!(", with {} allocated", size(bytes))).unwrap_or_default(),
+        first.bytes.get().map(|bytes| format!(", at a request for {}", units::bytes(bytes))).unwrap_or_default(),
+        first
+            .total_allocated
+            .get()
+            .map(|bytes| format!(", with {} allocated", units::bytes(bytes)))
+            .unwrap_or_default(),
         Some(refused.count())
             .filter(|&more| more > 0)
             .map(|more| format!("; {} requests failed", more + 1))
@@ -49,8 +54,8 @@ fn memory_headroom(evidence: &Evidence) -> Option<FindingRow> {
     let message = format!(
         "Memory on {} peaks at {} of {} ({}), close to running out.{} {MEMORY_REMEDY}",
         device_name(row.device),
-        size(row.peak_bytes),
-        size(total),
+        units::bytes(row.peak_bytes),
+        units::bytes(total),
         percent(row.peak_bytes, total),
         largest_holder(evidence, Some("gpu"), row.device),
     );

@@ -76,7 +76,7 @@ fn memory_findings_name_the_largest_holder() {
 
     let refused = allocation(8, 0, 5 << 30).with("name", "[OutOfMemory]");
     let message = message(&convert(&[events(900), vec![refused]].concat()), "out_of_memory").unwrap();
-    assert!(message.starts_with("Memory ran out on device 0 in `aten::cat`, at a request for 5.0 GiB."), "{message}");
+    assert!(message.starts_with("Memory ran out on device 0 in `aten::cat`, at a request for 5.00 GiB."), "{message}");
 }
 
 #[test]

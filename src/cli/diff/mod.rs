@@ -9,10 +9,11 @@ use serde::Serialize;
 
 use self::render::Named;
 use super::settings::SettingsFlags;
-use super::{Exit, output, units};
+use super::{Exit, output};
 use crate::analysis::Settings;
 use crate::compare::{Diff, Profile};
 use crate::lake::{self, Lake};
+use crate::units;
 use crate::{batch, query};
 
 /// Explain why the step time changed between two sets of traces

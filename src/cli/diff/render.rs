@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use crate::cli::output::printable;
 use crate::cli::screen::{self, Holds, Screen};
-use crate::cli::units::{bytes, count, percent, percent_change, time, time_change};
 use crate::compare::{Diff, KernelChange, OpChange, Presence, Side};
+use crate::units::{bytes, count, percent, percent_change, time, time_change};
 
 /// A diff with the names of its sides.
 pub struct Named<'a> {

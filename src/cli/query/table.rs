@@ -1,9 +1,9 @@
 //! An answer as a table for people.
 
 use crate::cli::screen::{self, Holds, Screen};
-use crate::cli::units;
 use crate::query::{Answer, Value};
 use crate::schema::Type;
+use crate::units;
 
 /// With a terminal's width, long text wraps, wide rows become records and a long answer is cut short.
 pub fn render(answer: &Answer, with_units: bool, width: Option<u16>) -> String {

@@ -16,8 +16,8 @@ use crate::analysis::launch_stats::LaunchRow;
 use crate::analysis::memory_peaks::MemoryPeakRow;
 use crate::analysis::op_stats::OpShapeStatRow;
 use crate::analysis::rank_stats::RankRow;
-use crate::cli::units::{bytes, bytes_per_second, count, percent, time};
 use crate::trace::share;
+use crate::units::{bytes, bytes_per_second, count, percent, time};
 
 type Answer = Result<Option<String>>;
 

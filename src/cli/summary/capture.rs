@@ -12,13 +12,13 @@ use crate::analysis::op_stats::OpStatRow;
 use crate::analysis::problems::ProblemRow;
 use crate::analysis::steps::StepRow;
 use crate::cli::screen::{self, Holds, Screen, bar};
-use crate::cli::units::{bytes, count, moment, number, percent, time};
 use crate::compare::PARTS;
 use crate::formats::xspace::tables::OpMetricRow;
 use crate::lake::TraceEntry;
 use crate::schema::{Projection, Source, Text, select};
 use crate::tables::traces::TraceRow;
 use crate::trace::{mean, share};
+use crate::units::{bytes, count, moment, number, percent, time};
 
 /// One trace of the capture.
 pub struct Member<'a> {

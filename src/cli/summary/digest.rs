@@ -8,9 +8,9 @@ use serde::de::DeserializeOwned;
 
 use super::capture::total;
 use crate::cli::screen::{self, Holds, Screen};
-use crate::cli::units::{bytes, count, moment, number, percent, percent_change, time, time_change};
 use crate::lake::{Lake, TraceEntry};
 use crate::query::{self, Answer};
+use crate::units::{bytes, count, moment, number, percent, percent_change, time, time_change};
 
 const FIGURE: (&str, Holds) = ("", Holds::Figure);
 const NAME: (&str, Holds) = ("", Holds::Text(1));

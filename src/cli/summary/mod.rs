@@ -15,12 +15,13 @@ use self::digest::Digest;
 use super::query::SelectionFlags;
 use super::screen::{self, Screen};
 use super::settings::SettingsFlags;
-use super::{Exit, output, units};
+use super::{Exit, output};
 use crate::analysis::Settings;
 use crate::batch::{self, Failure, Progress, Recipe, Request, TableSet};
 use crate::lake::{self, Lake, TraceEntry, Wait};
 use crate::query::Selection;
 use crate::store::{Kind, Location};
+use crate::units;
 use crate::views::ViewSet;
 
 /// Show on one screen what stands out in a trace, a folder of traces, or a lake

@@ -16,7 +16,7 @@ use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::metadata::KeyValue;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 use rayon::prelude::*;
@@ -26,7 +26,7 @@ use self::chunk::{Chunk, ChunkEncoder};
 use super::TraceTables;
 use super::packed::EventTable;
 use crate::cpu::vectorised;
-use crate::schema::{Table, Type};
+use crate::schema::{Column, Table, Type};
 use crate::trace::Sym;
 
 const ROW_GROUP_ROWS: usize = 1 << 17;
@@ -35,17 +35,22 @@ const BLOCK_ROWS: usize = 1024;
 
 /// The options for an `ArrowWriter` of any table, empty event tables included.
 pub fn writer_options(table: &Table) -> ArrowWriterOptions {
-    ArrowWriterOptions::new().with_properties(properties(table)).with_skip_arrow_metadata(true)
+    // Numbers rarely repeat, and a dictionary costs a hash table and a page of its own.
+    let texts = table.columns().filter(|column| column.ty == Type::Text);
+    let with_dictionary = |builder: WriterPropertiesBuilder, column: &Column| {
+        builder.set_column_dictionary_enabled(column.name.into(), true)
+    };
+    let properties = texts.fold(properties(table).set_dictionary_enabled(false), with_dictionary);
+    ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true)
 }
 
-fn properties(table: &Table) -> WriterProperties {
+fn properties(table: &Table) -> WriterPropertiesBuilder {
     WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
         .set_created_by(concat!("tracemill version ", env!("CARGO_PKG_VERSION")).to_owned())
         .set_key_value_metadata(Some(vec![KeyValue::new("pandas".to_owned(), pandas_metadata(table))]))
-        .build()
 }
 
 /// Without this, pandas turns integers with nulls into floats and booleans with nulls into objects.
@@ -69,7 +74,8 @@ pub(super) fn write_events(
     file: impl Write + Send,
 ) -> Result<()> {
     let schema = ArrowSchemaConverter::new().convert(&events.table.schema())?;
-    let mut writer = SerializedFileWriter::new(file, schema.root_schema_ptr(), Arc::new(properties(events.table)))?;
+    let mut writer =
+        SerializedFileWriter::new(file, schema.root_schema_ptr(), Arc::new(properties(events.table).build()))?;
     let row_count = (events.row_count)(tables);
     let groups: Vec<_> = ranges(0..row_count, ROW_GROUP_ROWS).collect();
     for side_by_side in groups.chunks(2 * rayon::current_num_threads()) {

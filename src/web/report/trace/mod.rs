@@ -17,11 +17,12 @@ use super::{Site, names};
 use crate::analysis::findings::FindingRow;
 use crate::analysis::problems::ProblemRow;
 use crate::analysis::steps::StepRow;
-use crate::lake::{Selection, TraceEntry, UnknownTrace};
+use crate::api::ROUTES;
+use crate::lake::{Selection, TraceEntry};
+use crate::schema::UnknownTrace;
 use crate::schema::{Projection, Source, Text};
 use crate::tables::traces::LabelRow;
 use crate::views::Refusal;
-use crate::views::api::ROUTES;
 
 /// The trace that the sections are about.
 struct Subject<'a> {

@@ -13,17 +13,17 @@ pub use self::params::Kind;
 use self::params::{END, EXPERIMENT, PATH, Params, RUN, START, STEP, TRACE, VIEW, WORKER};
 use self::routes::Handler;
 pub use self::routes::{ROUTES, Route};
-use super::diff::Comparison;
-use super::distributed::communicates;
-use super::export::{self, Cut, Part};
-use super::operators::{self, StackSelection};
-use super::refusal::{lacks, wrong_call};
-use super::view::TraceView;
 use crate::lake::{Lake, TraceEntry};
 use crate::schema::MissingTable;
+use crate::views::diff::Comparison;
+use crate::views::distributed::communicates;
+use crate::views::export::{self, Cut, Part};
+use crate::views::operators::{self, StackSelection};
+use crate::views::refusal::{lacks, wrong_call};
+use crate::views::view::TraceView;
 
 impl Route {
-    /// Writes the answer. A request that is refused, with a [`Refusal`](super::Refusal), writes nothing.
+    /// Writes the answer. A request that is refused, with a [`Refusal`](crate::views::Refusal), writes nothing.
     pub fn answer(&self, lake: &Lake, params: &[(String, String)], out: &mut dyn Write) -> Result<()> {
         let params = Params(params);
         self.params().try_for_each(|param| params.check(param))?;
