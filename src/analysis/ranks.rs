@@ -12,11 +12,8 @@ use super::findings::{self, FindingRow};
 use super::matching::{self, Matches};
 use super::problems::{self, ProblemRow};
 use super::rank_stats::{self, RankRow, STRAGGLER_RULE, Steps};
-use crate::schema::{Row, Rows, Source, Table, Text};
+use crate::schema::{Rows, Source, Text};
 use crate::trace::{ProblemKind, Problems};
-
-/// The tables whose rows depend on the other traces of a capture.
-pub const CAPTURE_TABLES: &[&Table] = &[CollectiveRow::TABLE, RankRow::TABLE, ProblemRow::TABLE, FindingRow::TABLE];
 
 const MISSING_RANKS: ProblemKind = ProblemKind::warning(
     "missing_ranks",
@@ -35,11 +32,12 @@ pub struct Member<'a> {
     pub world_size: Option<i64>,
     /// The trace was cut short.
     pub partial: bool,
-    /// Holds at least the trace's rows of [`CAPTURE_TABLES`] and of `steps`.
+    /// Holds at least the trace's rows of `steps` and of the tables that [`across_ranks`] returns.
     pub tables: &'a dyn Source,
 }
 
-/// For each member, its whole new rows of each of [`CAPTURE_TABLES`]. Rows from an earlier call do no harm as input.
+/// For each member, its whole new `collectives`, `rank_stats`, `problems` and `findings`.
+/// Rows from an earlier call do no harm as input.
 pub fn across_ranks(capture_id: &str, members: &[Member]) -> Result<Vec<Vec<Rows>>> {
     let capture_id = Text::from(capture_id);
     let mut collectives: Vec<Vec<CollectiveRow>> =

@@ -67,7 +67,9 @@ impl<'a> FileName<'a> {
         let stamp = stamped.map(|(_, digits)| digits.parse().unwrap_or(u64::MAX));
         let rank = rank_in(plain);
         let has_pid = |(_, pid): &(&str, &str)| is_number(pid) && rank.is_none() && stamp.and_then(time_of).is_some();
-        let host = worker.rsplit_once('_').filter(has_pid).map(|(host, _)| host);
+        let counts =
+            |name: &&str| ["step", "epoch", "iter", "iteration", "worker"].iter().any(|word| name.ends_with(word));
+        let host = worker.rsplit_once('_').filter(has_pid).map(|(host, _)| host).filter(|host| !counts(host));
         let host = host.or_else(|| without_suffix(plain, &[".xplane.pb"])).filter(|host| !host.is_empty());
         FileName { worker, stamp, rank, host }
     }
@@ -144,6 +146,7 @@ mod tests {
     fn a_file_name_gives_worker_stamp_rank_and_host() {
         let cases = [
             ("node-7_4242.1712195495519.pt.trace.json.gz", "node-7_4242", Some(1712195495519), None, Some("node-7")),
+            ("w0_step_12.1712195495519.pt.trace.json", "w0_step_12", Some(1712195495519), None, None),
             ("worker0.PT.Trace.JSON.ZST", "worker0", None, None, None),
             ("a.b.12.pt.trace.json", "a.b", Some(12), None, None),
             ("trace_rank-3.json", "trace_rank-3", None, Some(3), None),

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 pub use self::profile::Profile;
 use crate::analysis::steps::StepRow;
-use crate::schema::{Source, Text};
+use crate::schema::Text;
 use crate::trace::share;
 
 /// The parts of a step, as the columns of `steps` name them, and as people do.
@@ -128,11 +128,6 @@ pub struct Cause {
     pub part: &'static str,
     pub op: Option<Text>,
     pub kernel: Option<Text>,
-}
-
-/// Compares two sets of traces. Each source holds the summary tables of one trace.
-pub fn diff(base: &[&dyn Source], new: &[&dyn Source]) -> Result<Diff> {
-    Diff::between(&Profile::of(base)?, &Profile::of(new)?)
 }
 
 impl Change {

@@ -92,12 +92,6 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub fn of(traces: &[&dyn Source]) -> Result<Profile> {
-        let mut profile = Profile::default();
-        traces.iter().try_for_each(|trace| profile.add(*trace))?;
-        Ok(profile)
-    }
-
     /// Adds one trace. One that failed, was cut short or has no complete step is only noted.
     pub fn add(&mut self, trace: &dyn Source) -> Result<()> {
         let facts = trace.rows::<TraceFacts>()?.pop().unwrap_or_default();

@@ -5,6 +5,13 @@ use super::*;
 use crate::tables::TraceTables;
 use crate::testing::{Event, annotation, convert, convert_bytes, kernel, launch, micros, op, step};
 
+fn diff(base: &[&dyn crate::schema::Source], new: &[&dyn crate::schema::Source]) -> anyhow::Result<Diff> {
+    let [mut base_profile, mut new_profile] = [Profile::default(), Profile::default()];
+    base.iter().try_for_each(|trace| base_profile.add(*trace))?;
+    new.iter().try_for_each(|trace| new_profile.add(*trace))?;
+    Diff::between(&base_profile, &new_profile)
+}
+
 fn between(base: &[Event], new: &[Event]) -> Diff {
     diff(&[&convert(base)], &[&convert(new)]).unwrap()
 }

@@ -126,10 +126,10 @@ impl<'a> OldRows<'a> {
     fn of(&self, record: &TraceRecord, table: &'static Table) -> Result<Vec<RecordBatch>> {
         let mut read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (record.part, table.name);
-        if !read.contains_key(&key) {
+        if let std::collections::hash_map::Entry::Vacant(entry) = read.entry(key) {
             let rows =
                 self.read_part(table, record.part).inspect_err(|_| self.failed.store(true, Ordering::Relaxed))?;
-            read.insert(key, Arc::new(rows));
+            entry.insert(Arc::new(rows));
         }
         Ok(read[&key].get(&record.trace_id).cloned().unwrap_or_default())
     }

@@ -37,8 +37,6 @@ struct Opened {
 pub struct TableFiles {
     /// Absolute paths or URLs. There can be none. The parts of a summary table also hold other traces than were asked.
     pub paths: Vec<String>,
-    /// The lake is of an older format, so a file can lack columns that then stand for nulls.
-    pub lack_columns: bool,
 }
 
 pub fn is_lake(location: impl AsRef<Path>) -> bool {
@@ -172,10 +170,6 @@ impl Lake {
         self.read_view(layout::trace_views, trace_id, name)
     }
 
-    pub fn capture_view_file(&self, capture_id: &str, name: &str) -> Result<Option<Vec<u8>>> {
-        self.read_view(layout::capture_views, capture_id, name)
-    }
-
     fn read_view(&self, folder: fn(&str) -> String, id: &str, name: &str) -> Result<Option<Vec<u8>>> {
         if !layout::is_plain_name(id) || !layout::is_plain_name(name) {
             return Ok(None);
@@ -192,7 +186,7 @@ impl Lake {
                 paths.push(file.to_string());
             }
         }
-        Ok(TableFiles { paths, lack_columns: self.0.manifest.is_outdated() })
+        Ok(TableFiles { paths })
     }
 }
 
@@ -243,7 +237,7 @@ impl Selection {
     }
 
     /// The files that can hold rows, each with the traces to keep of it.
-    fn candidates(&self, table: &'static Table) -> Result<Vec<(Location, Option<&[Text]>)>> {
+    fn candidates(&self, table: &'static Table) -> Result<Vec<Candidate<'_>>> {
         let root = &self.lake.0.root;
         let Some(parts) = &self.parts else {
             let folder = root.join(table.name);
@@ -286,3 +280,5 @@ impl Source for Selection {
         Ok(())
     }
 }
+
+type Candidate<'a> = (Location, Option<&'a [Text]>);

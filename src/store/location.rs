@@ -32,10 +32,6 @@ pub fn escaped(name: &OsStr) -> Cow<'_, str> {
     text.into()
 }
 
-pub fn is_not_found(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::NotFound)
-}
-
 fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),

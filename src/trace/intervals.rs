@@ -82,10 +82,6 @@ impl FromIterator<Span> for Intervals {
 }
 
 impl Intervals {
-    pub fn spans(&self) -> &[Span] {
-        &self.0
-    }
-
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -165,8 +165,8 @@ impl Tpus<'_, '_> {
         let mut runs = Vec::new();
         builder.read_line(core.plane, line, |builder, thread, event| {
             let metadata = event.metadata;
-            if !core.instructions.contains_key(&metadata.index) {
-                core.instructions.insert(metadata.index, self.instruction(metadata, builder)?);
+            if let std::collections::hash_map::Entry::Vacant(entry) = core.instructions.entry(metadata.index) {
+                entry.insert(self.instruction(metadata, builder)?);
             }
             let instruction = &core.instructions[&metadata.index];
             if event.occurrences.is_some() {
