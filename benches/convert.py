@@ -80,7 +80,7 @@ def draw(costs: dict[str, Cost], size: int, path: Path) -> None:
     left, width, row = 190, 420, 30
     height = 44 + row * len(speeds)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="700" height="{height}" font-family="sans-serif" font-size="14">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="700" height="{height}" style="font: 14px sans-serif">',
         '<rect width="100%" height="100%" fill="white"/>',
         f'<text x="{left}" y="22" font-weight="bold">Megabytes of JSON per CPU second, on one core</text>',
     ]

@@ -9,6 +9,7 @@ It needs two idle cores, and scratch space for the largest trace, gzipped.
 from __future__ import annotations
 
 import argparse
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -21,6 +22,7 @@ TRACEMILL, TRACEGEN = default_binary(), default_binary("tracegen")
 
 def convert(traces: Path, cores: int) -> Cost:
     lake = traces.with_name("lake")
+    os.sync()
     cost = run([TRACEMILL, "convert", traces, "-o", lake], cores=cores)
     shutil.rmtree(lake)
     return cost
@@ -37,7 +39,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
 
-    inputs = {"60 traces of 20M": ["--jobs", "60", "--size", "20M"]}
+    inputs = {"200 traces of 20M": ["--jobs", "200", "--size", "20M"]}
     inputs |= {f"one trace of {size}": ["--size", size] for size in options.sizes}
     print(f"{'':20}{'JSON MB':>9}{'CPU s/GB':>10}{'peak MB':>9}{'peak / JSON':>13}{'2 cores / 1':>13}")
     for name, flags in inputs.items():

@@ -14,6 +14,7 @@
 -- param max_history BIGINT = 30 -- The most earlier captures that count.
 -- empty without judged: No job has a history yet. It takes 5 earlier, comparable captures (`min_history`).
 -- empty: No job with a history regressed.
+-- stepwise
 WITH captures AS (
     SELECT t.job, t.capture_id, min(t.run) AS run, min(t.started_at) AS started_at,
            coalesce(min(t.device_name), '') AS device_name, coalesce(max(t.world_size), 1) AS world_size,
@@ -67,11 +68,11 @@ flagged AS (
     SELECT * FROM judged WHERE regressed
 ),
 members AS (
-    SELECT t.trace_id, t.complete_steps, r.job, r.age, r.step_count
+    SELECT t.trace_id, t.complete_steps, r.job, r.age, r.step_count, f.history
     FROM recent r JOIN flagged f ON r.job = f.job JOIN traces t ON r.capture_id = t.capture_id AND r.job = t.job
 ),
 op_times AS (
-    SELECT m.job, m.age, x.name AS name,
+    SELECT m.job, m.age, x.name AS name, max(m.history) AS history,
            sum(CAST(x.self_host_per_step_ns + x.self_device_per_step_ns AS DOUBLE) * m.complete_steps)
                / max(m.step_count) AS time_ns
     FROM op_stats x JOIN members m ON x.trace_id = m.trace_id
@@ -82,9 +83,9 @@ op_times AS (
 op_moves AS (
     SELECT x.job, x.name,
            floor(max(CASE WHEN x.age = 1 THEN x.time_ns ELSE 0.0 END) - CASE
-               WHEN 2 * sum(CASE WHEN x.age > 1 THEN 1 ELSE 0 END) > max(f.history)
+               WHEN 2 * sum(CASE WHEN x.age > 1 THEN 1 ELSE 0 END) > max(x.history)
                THEN median(CASE WHEN x.age > 1 THEN x.time_ns END) ELSE 0.0 END + 0.5) AS moved_ns
-    FROM op_times x JOIN flagged f ON x.job = f.job
+    FROM op_times x
     GROUP BY x.job, x.name
 ),
 op_places AS (
@@ -96,7 +97,7 @@ top_op AS (
     SELECT job, name AS op_name, CAST(moved_ns AS BIGINT) AS op_change_ns FROM op_places WHERE place = 1
 ),
 kernel_times AS (
-    SELECT m.job, m.age, x.short_name AS name,
+    SELECT m.job, m.age, x.short_name AS name, max(m.history) AS history,
            sum(CAST(x.per_step_ns AS DOUBLE) * m.complete_steps) / max(m.step_count) AS time_ns
     FROM kernel_stats x JOIN members m ON x.trace_id = m.trace_id
     GROUP BY m.job, m.age, x.short_name
@@ -104,9 +105,9 @@ kernel_times AS (
 kernel_moves AS (
     SELECT x.job, x.name,
            floor(max(CASE WHEN x.age = 1 THEN x.time_ns ELSE 0.0 END) - CASE
-               WHEN 2 * sum(CASE WHEN x.age > 1 THEN 1 ELSE 0 END) > max(f.history)
+               WHEN 2 * sum(CASE WHEN x.age > 1 THEN 1 ELSE 0 END) > max(x.history)
                THEN median(CASE WHEN x.age > 1 THEN x.time_ns END) ELSE 0.0 END + 0.5) AS moved_ns
-    FROM kernel_times x JOIN flagged f ON x.job = f.job
+    FROM kernel_times x
     GROUP BY x.job, x.name
 ),
 kernel_places AS (

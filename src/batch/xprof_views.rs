@@ -30,6 +30,7 @@ enum Outcome {
 
 /// Each profile gets a folder in `output`, named by its path from the inputs' common folder.
 pub fn write_xprof_views(inputs: &[impl AsRef<Path>], output: &Path, memory: Option<u64>) -> Result<Written> {
+    super::allocator::keep_freed_memory();
     let mut found = find::find(inputs, None, None)?;
     let mut written = Written { failures: std::mem::take(&mut found.unreachable), ..Default::default() };
     let memory = MemoryPool::new(memory.unwrap_or_else(default_budget));

@@ -2,10 +2,11 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
+use crate::schema::Source;
 use crate::tables::TraceTables;
 use crate::testing::{Event, annotation, convert, convert_bytes, kernel, launch, micros, op, step};
 
-fn diff(base: &[&dyn crate::schema::Source], new: &[&dyn crate::schema::Source]) -> anyhow::Result<Diff> {
+fn diff(base: &[&dyn Source], new: &[&dyn Source]) -> anyhow::Result<Diff> {
     let [mut base_profile, mut new_profile] = [Profile::default(), Profile::default()];
     base.iter().try_for_each(|trace| base_profile.add(*trace))?;
     new.iter().try_for_each(|trace| new_profile.add(*trace))?;

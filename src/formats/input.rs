@@ -12,8 +12,8 @@ use crate::stopwatch::{Stage, timed};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const COMPRESSED_BUFFER: usize = 1 << 16;
-/// What the inflating thread hands over at a time.
-const PIECE: usize = 1 << 18;
+/// What the inflating thread hands over at a time. Each handover can wake a thread, so they are few.
+const PIECE: usize = 1 << 20;
 
 /// Marks an error as the source's own, so that it is not taken for damage in a compressed stream.
 #[derive(Debug, thiserror::Error)]
@@ -155,7 +155,7 @@ impl<'a> Input<'a> {
             Feed::Here(inflater) if inflater.ending.is_none() => inflater,
             feed => return Input { feed, ..self },
         };
-        let ((send, pieces), (used, empty)) = (sync_channel(8), channel::<Vec<u8>>());
+        let ((send, pieces), (used, empty)) = (sync_channel(4), channel::<Vec<u8>>());
         scope.spawn(move || {
             while inflater.ending.is_none() {
                 let mut piece = empty.try_recv().unwrap_or_default();

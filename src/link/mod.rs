@@ -13,6 +13,7 @@ mod tests;
 mod times;
 
 use anyhow::{Result, ensure};
+use rayon::prelude::*;
 use regex::Regex;
 
 pub use stacks::module_name;
@@ -86,5 +87,5 @@ fn assign_kinds(trace: &mut Trace, step_marker: Option<&Regex>) {
         kind => kind,
     });
     let kinds: IdVec<OpSiteId, OpKind> = kinds.collect();
-    trace.ops.iter_mut().for_each(|op| op.kind = kinds[op.site]);
+    trace.ops.par_iter_mut().with_min_len(1 << 16).for_each(|op| op.kind = kinds[op.site]);
 }

@@ -95,11 +95,16 @@ impl Timeline {
 }
 
 fn assign(trace: &mut Trace, is_stated: bool) {
-    let mut timeline = Timeline::new(&trace.steps);
-    trace.ops.iter_mut().for_each(|op| op.step = timeline.step_at(op.span.start));
-    trace.calls.iter_mut().for_each(|call| call.step = timeline.step_at(call.span.start));
-    trace.frames.iter_mut().for_each(|frame| frame.step = timeline.step_at(frame.span.start));
-    trace.memory.iter_mut().for_each(|record| record.step = timeline.step_at(record.time));
+    let Trace { steps, ops, calls, frames, memory, .. } = trace;
+    let (mut of_ops, mut timeline) = (Timeline::new(steps), Timeline::new(steps));
+    rayon::join(
+        || ops.iter_mut().for_each(|op| op.step = of_ops.step_at(op.span.start)),
+        || {
+            calls.iter_mut().for_each(|call| call.step = timeline.step_at(call.span.start));
+            frames.iter_mut().for_each(|frame| frame.step = timeline.step_at(frame.span.start));
+            memory.iter_mut().for_each(|record| record.step = timeline.step_at(record.time));
+        },
+    );
     for kernel in trace.kernels.iter_mut().filter(|_| !is_stated) {
         kernel.step = kernel.call.and_then(|call| trace.calls[call].step);
     }

@@ -1,6 +1,9 @@
 //! A query's text, and what its comments declare: the question, the parameters, and why an answer can be empty.
 
+use std::sync::LazyLock;
+
 use anyhow::{Result, bail};
+use regex::Regex;
 use serde::Serialize;
 
 use super::WrongCall;
@@ -46,7 +49,7 @@ impl Query {
                 params.push(param);
             } else if let Some(reason) = Reason::parse(comment) {
                 reasons.push(reason);
-            } else {
+            } else if comment != STEPWISE {
                 prose.push(comment);
             }
         }
@@ -77,6 +80,26 @@ impl Query {
     }
 }
 
+const STEPWISE: &str = "stepwise";
+
+/// The named parts of the `WITH` clause and the statement after them, if the SQL declares `-- stepwise`.
+///
+/// polars plans a part again for each use, which multiplies along a chain. Run one by one, each is computed once.
+pub(super) fn stepwise_parts(sql: &str) -> (Vec<(&str, &str)>, &str) {
+    static PART: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?ms)^(?:WITH )?(\w+) AS \(\r?\n(.*?)^\),?\r?$").expect("a test uses the pattern")
+    });
+    let (mut parts, mut rest) = (Vec::new(), sql);
+    if sql.lines().any(|line| line.strip_prefix("--").is_some_and(|comment| comment.trim() == STEPWISE)) {
+        for part in PART.captures_iter(sql) {
+            let (_, [name, body]) = part.extract();
+            parts.push((name, body));
+            rest = &sql[part.get_match().end()..];
+        }
+    }
+    (parts, rest)
+}
+
 impl Reason {
     fn parse(comment: &str) -> Option<Reason> {
         let (condition, message) = comment.strip_prefix("empty")?.split_once(':')?;
@@ -95,6 +118,16 @@ mod tests {
     const SQL: &str = "-- Which is\n-- slow?\n--\n-- By step.\n-- param top BIGINT = 3\n\
                        -- empty without few: Too few.\n-- empty: None.\n\
                        WITH few AS (\n  SELECT 1\n)\n-- param late TEXT = NULL\nSELECT * FROM few";
+
+    #[test]
+    fn only_a_stepwise_query_is_taken_apart() {
+        assert_eq!(stepwise_parts(SQL), (vec![], SQL));
+        let sql = "-- stepwise\nWITH a AS (\n  SELECT (1)\n),\nb AS (\n  SELECT * FROM a\n)\nSELECT * FROM b";
+        assert_eq!(
+            stepwise_parts(sql),
+            (vec![("a", "  SELECT (1)\n"), ("b", "  SELECT * FROM a\n")], "\nSELECT * FROM b")
+        );
+    }
 
     #[test]
     fn the_opening_comment_is_read() {

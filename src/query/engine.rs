@@ -13,6 +13,7 @@ use polars::prelude::{
 use polars::sql::SQLContext;
 
 use super::answer::AnswerColumn;
+use super::definition::stepwise_parts;
 use super::{Param, Value, WrongCall};
 use crate::schema::{Table, Text, Type};
 use crate::tables::catalogue;
@@ -87,6 +88,11 @@ impl Engine {
     }
 
     pub fn run(&mut self, sql: &str) -> Result<Vec<AnswerColumn>> {
+        let (parts, sql) = stepwise_parts(sql);
+        for (name, part) in parts {
+            let rows = self.0.execute(part).and_then(LazyFrame::collect).map_err(blame)?;
+            self.0.register(name, rows.lazy());
+        }
         let frame = self.0.execute(sql).and_then(LazyFrame::collect).map_err(blame)?;
         Ok(frame.columns().iter().map(answer_column).collect::<PolarsResult<_>>()?)
     }

@@ -136,7 +136,19 @@ impl Ranged for OpenFile {
 
 impl Upload for BufWriter<File> {
     fn finish(mut self: Box<Self>) -> io::Result<()> {
-        self.flush()
+        self.flush()?;
+        start_writing_back(self.get_ref());
+        Ok(())
+    }
+}
+
+/// Lets the disk work while the next trace is converted, so that the flush of a publish has less to wait for.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+fn start_writing_back(file: &File) {
+    #[cfg(target_os = "linux")]
+    if file.metadata().is_ok_and(|metadata| metadata.len() >= 1 << 17) {
+        // SAFETY: the descriptor is open. This is only a hint: the flush reports any error.
+        unsafe { libc::sync_file_range(std::os::fd::AsRawFd::as_raw_fd(file), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
     }
 }
 

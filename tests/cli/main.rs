@@ -4,6 +4,7 @@ mod analyses;
 mod captures;
 mod convert;
 mod diff;
+mod formats;
 mod frameworks;
 mod incremental;
 mod project;

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use crate::support::convert;
 use crate::view::{RANK_0, lake_of_two_ranks};
 
-struct Server {
+pub struct Server {
     process: Child,
     address: String,
 }
 
-struct Reply {
-    status: u16,
+pub struct Reply {
+    pub status: u16,
     /// In lower case.
     headers: String,
     body: Vec<u8>,
@@ -27,7 +27,7 @@ impl Reply {
 }
 
 impl Server {
-    fn start(lake: &Path, flags: &[&str]) -> Server {
+    pub fn start(lake: &Path, flags: &[&str]) -> Server {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tracemill"));
         command.arg("serve").arg(lake).args(["--port", "0"]).args(flags).stderr(Stdio::piped());
         let mut server = Server { process: command.spawn().unwrap(), address: String::new() };
@@ -49,7 +49,7 @@ impl Server {
         Reply { status: headers[9..12].parse().unwrap(), headers, body }
     }
 
-    fn get(&self, path: &str) -> Reply {
+    pub fn get(&self, path: &str) -> Reply {
         self.send("GET", path, "Host: localhost")
     }
 }

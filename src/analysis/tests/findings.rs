@@ -72,7 +72,7 @@ fn memory_findings_name_the_largest_holder() {
     let events = |total: i64| vec![op("aten::cat", 0..10), allocation(5, 1, 700).arg("Total Allocated", total)];
     assert!(!raises(&events(900), "memory_headroom"));
     let tight = message(&convert_on("NVIDIA A100", &events(901)), "memory_headroom").unwrap();
-    assert!(tight.contains("90.1%") && tight.contains("`aten::cat` holds the most: 700 bytes"), "{tight}");
+    assert!(tight.contains("90.1%") && tight.contains("`aten::cat` holds the most: 700 B"), "{tight}");
 
     let refused = allocation(8, 0, 5 << 30).with("name", "[OutOfMemory]");
     let message = message(&convert(&[events(900), vec![refused]].concat()), "out_of_memory").unwrap();

@@ -196,15 +196,8 @@ impl<'a> Value<'a> {
 
 #[inline]
 fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let mut value = 0;
-    for (index, &byte) in bytes.iter().take(10).enumerate() {
-        value |= u64::from(byte & 0x7f) << (7 * index);
-        if byte < 0x80 {
-            *bytes = &bytes[index + 1..];
-            return Some(value);
-        }
-    }
-    None
+    let mut rest = *bytes;
+    prost::encoding::decode_varint(&mut rest).ok().inspect(|_| *bytes = rest)
 }
 
 pub struct Fields<'a>(Message<'a>);
@@ -285,12 +278,8 @@ impl Encoder {
         self.0.extend_from_slice(bytes);
     }
 
-    pub fn varint(&mut self, mut value: u64) {
-        while value >= 0x80 {
-            self.0.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.0.push(value as u8);
+    pub fn varint(&mut self, value: u64) {
+        prost::encoding::encode_varint(value, &mut self.0);
     }
 }
 

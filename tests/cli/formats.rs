@@ -1,0 +1,68 @@
+//! Lakes of every released format. A fixture is never made again: it stands for the lakes that users have.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::serve::Server;
+use crate::support::{convert, project, rows, stdout, tracemill};
+
+/// Two synthetic ranks with two steps each, and a file that is no trace.
+const FORMAT_1: &str = "tests/fixtures/format-1";
+
+fn copy_of(fixture: &str) -> TempDir {
+    let (source, copy) = (project(fixture), TempDir::new().unwrap());
+    for entry in walkdir::WalkDir::new(&source).min_depth(1).into_iter().map(Result::unwrap) {
+        let target = copy.path().join(entry.path().strip_prefix(&source).unwrap());
+        if entry.file_type().is_dir() { fs::create_dir(target) } else { fs::copy(entry.path(), target).map(drop) }
+            .unwrap();
+    }
+    copy
+}
+
+fn query(lake: &Path, query: &str) -> Vec<Value> {
+    let answer = tracemill().arg("query").arg(lake).args([query, "--format", "json"]).assert().success();
+    serde_json::from_str(&stdout(answer)).unwrap()
+}
+
+#[test]
+fn format_1_is_queried_and_served() {
+    let lake = copy_of(FORMAT_1);
+    assert_eq!(query(lake.path(), "SELECT step FROM steps").len(), 4);
+    assert_eq!(query(lake.path(), "SELECT kernel_id FROM kernels").len(), rows(lake.path(), "kernels").len());
+    assert!(!query(lake.path(), "top_kernels").is_empty());
+    tracemill().arg("summary").arg(lake.path()).assert().success();
+
+    let server = Server::start(lake.path(), &[]);
+    assert_eq!(server.get("/").status, 200);
+    for route in ["overview", "kernel/table", "tree", "memory_curve", "trace"] {
+        assert_eq!(server.get(&format!("/{route}?run=synthetic&worker=rank0&span=default")).status, 200, "{route}");
+    }
+}
+
+#[test]
+fn format_1_is_added_to_and_keeps_its_rows() {
+    let lake = copy_of(FORMAT_1);
+    convert(&project("data/synthetic-gpu"), lake.path()).assert().success();
+    assert_eq!(rows(lake.path(), "traces").len(), 5);
+    for table in ["traces", "steps", "op_stats", "collectives", "ops"] {
+        let now = rows(lake.path(), table);
+        for old in rows(&project(FORMAT_1), table) {
+            let is_kept = |row: &Value| old.as_object().unwrap().iter().all(|(column, value)| row[column] == *value);
+            assert!(now.iter().any(is_kept), "{table}: {old}");
+        }
+    }
+}
+
+#[test]
+fn changed_columns_need_a_new_format_version() {
+    let manifest =
+        |lake: &Path| serde_json::from_slice::<Value>(&fs::read(lake.join("tracemill.json")).unwrap()).unwrap();
+    let lake = TempDir::new().unwrap();
+    convert(&project("data/synthetic-oneflow"), lake.path()).assert().success();
+    let now = manifest(lake.path());
+    let fixture = manifest(&project(&format!("tests/fixtures/format-{}", now["format_version"])));
+    assert_eq!(now["schema"], fixture["schema"], "raise FORMAT_VERSION, and add a fixture of the new format");
+}
