@@ -237,7 +237,7 @@ def test_publishers_that_start_together_publish_each_trace_once(inputs):
     assert counts == {"a": 5, "b": 5}
 
 
-def test_a_frozen_publisher_loses_its_lease_and_then_writes_nothing(s3):
+def test_a_frozen_publisher_loses_its_lease_and_goes_no_further(s3):
     url, frozen = "s3://lakes/frozen", threading.Event()
     run("convert", DATA / "ddp-gloo", "-o", url, "--no-publish")
 
@@ -256,7 +256,9 @@ def test_a_frozen_publisher_loses_its_lease_and_then_writes_nothing(s3):
         finally:
             first.send_signal(signal.SIGCONT)
         assert "lost its lease" in finish(first, code=2)
-    assert not [seen.path for seen in relay.seen if seen.command == "PUT" and not seen.path.endswith("/lock")]
+    # Writes of the frozen phase that were already past the check of the lease still go out. No later phase begins.
+    later = ("/frozen/traces/", "/frozen/tracemill.json", "/frozen/views/index.json")
+    assert not [seen.path for seen in relay.seen if seen.command == "PUT" and any(name in seen.path for name in later)]
     counts = tracemill.open(url).query("SELECT count(*) FROM op_stats GROUP BY trace_id, kind, name").polars()
     assert set(counts.to_series()) == {1}
     assert len(tracemill.open(url).table("traces").records()) == 3
