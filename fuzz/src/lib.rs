@@ -39,7 +39,7 @@ pub fn convert(bytes: &[u8]) {
     let contents = formats::read_all(bytes, None, ReadOptions { budget: &SmallBudget, spare_core: false });
     for mut read in contents.into_iter().flat_map(|contents| contents.traces) {
         if link::link(&mut read.trace, options.step_marker.as_ref(), &options.rules).is_ok() {
-            analysis::analyse(&read.trace, &options);
+            analysis::analyse(&read.trace, &analysis::Roofline::new(&read.trace, &options.rules), &options);
         }
     }
 }

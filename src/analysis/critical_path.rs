@@ -80,9 +80,9 @@ fn names_per_step(steps: usize) -> usize {
     (20_000 / steps.max(1)).clamp(4, 200)
 }
 
-pub fn rows(Context { host, streams, replay, .. }: &Context) -> Vec<CriticalPathRow> {
+pub fn rows(context @ Context { host, streams, .. }: &Context) -> Vec<CriticalPathRow> {
     let trace = host.trace;
-    let paths = Paths::new(trace, streams, replay);
+    let paths = Paths::new(trace, streams, context.replay());
     let mut walker = host.walker();
     let mut walked_until = vec![Nanos::MIN; trace.threads.len()];
     let (mut times, mut texts) =

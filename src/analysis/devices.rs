@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use super::compute_sums::ComputeSums;
 use super::context::Context;
 use crate::schema::{Text, table};
-use crate::trace::{Intervals, Kernel, KernelKind, Nanos, Precision, Span, Trace, share};
+use crate::trace::{DeviceProperties, Intervals, Kernel, KernelKind, Nanos, Precision, Span, Trace, share};
 
 table! {
     /// One row per device that did work. The window is the complete steps, with the gaps between neighbours.
@@ -131,7 +131,7 @@ fn work_by_device(trace: &Trace) -> BTreeMap<Option<i64>, Vec<&Kernel>> {
 
 pub fn rows(context @ &Context { trace, .. }: &Context) -> (Vec<DeviceRow>, Vec<DeviceStepRow>, Vec<BucketRow>) {
     let (mut device_rows, mut step_rows, mut bucket_rows) = (Vec::new(), Vec::new(), Vec::new());
-    let buckets = buckets(trace);
+    let (buckets, window, properties) = (buckets(trace), trace.window(), trace.header.devices_by_id());
     for (device, work) in work_by_device(trace) {
         let active = |wanted: fn(&Kernel) -> bool| -> Intervals {
             let spans = work.iter().filter(|kernel| wanted(kernel)).map(|kernel| kernel.span);
@@ -156,7 +156,7 @@ pub fn rows(context @ &Context { trace, .. }: &Context) -> (Vec<DeviceRow>, Vec<
                 communication_ns: communication.time_within(step.span),
             }
         }));
-        let arithmetic = arithmetic_columns(context, device, &work);
+        let arithmetic = DeviceRow { device, ..arithmetic_columns(context, properties(device), &work) };
         let kernels: Vec<_> = work.into_iter().filter(|kernel| kernel.kind == KernelKind::Kernel).collect();
         if !kernels.is_empty() {
             bucket_rows.extend(buckets.iter().map(|&bucket| {
@@ -165,20 +165,19 @@ pub fn rows(context @ &Context { trace, .. }: &Context) -> (Vec<DeviceRow>, Vec<
                 BucketRow { device, start_ns: bucket.start, duration_ns, utilization, busy_ns }
             }));
         }
-        device_rows.push(device_row(trace, device, &kernels, [&busy, &compute], arithmetic));
+        device_rows.push(device_row(trace, properties(device), &kernels, [&window, &busy, &compute], arithmetic));
     }
     (device_rows, step_rows, bucket_rows)
 }
 
 fn device_row(
     trace: &Trace,
-    device: Option<i64>,
+    properties: Option<&DeviceProperties>,
     kernels: &[&Kernel],
-    [busy, compute]: [&Intervals; 2],
+    [window, busy, compute]: [&Intervals; 3],
     rest: DeviceRow,
 ) -> DeviceRow {
-    let properties = trace.header.device(device).cloned().unwrap_or_default();
-    let window = trace.window();
+    let properties = properties.cloned().unwrap_or_default();
     let (mut kernel_ns, mut tensor_core_ns) = (0, 0);
     let mut occupancy = WeightedMean::default();
     for kernel in kernels {
@@ -193,12 +192,11 @@ fn device_row(
     let mut filled = None;
     for_each_sm_load(loads, |span, load| *filled.get_or_insert(0.0) += load * window.time_within(span) as f64);
 
-    let [busy_ns, compute_busy_ns] = [busy, compute].map(|active| active.time_shared_with(&window));
+    let [busy_ns, compute_busy_ns] = [busy, compute].map(|active| active.time_shared_with(window));
     // Kernels without any time say nothing about how busy the device was.
     let is_timed = kernels.is_empty() || kernels.iter().any(|kernel| trace.is_clocked(kernel.span));
     let window_ns = if is_timed { window.total() } else { 0 };
     DeviceRow {
-        device,
         name: properties.name.map(Text::from),
         memory_bytes: properties.memory_bytes,
         compute_capability: properties.compute_capability.map(|(major, minor)| format!("{major}.{minor}").into()),
@@ -222,10 +220,9 @@ fn device_row(
 /// The columns on Tensor Cores in compute, on FLOPs and on peaks.
 fn arithmetic_columns(
     &Context { trace, rules, roofline, .. }: &Context,
-    device: Option<i64>,
+    properties: Option<&DeviceProperties>,
     work: &[&Kernel],
 ) -> DeviceRow {
-    let properties = trace.header.device(device);
     let sums = ComputeSums::of(trace, roofline, work);
     let has_other_units = properties.is_some_and(|device| device.has_other_matrix_units);
     let of_compute = |time| share(time, sums.kernel_ns).filter(|_| !has_other_units);

@@ -13,6 +13,8 @@ pub struct Host<'a> {
     /// executor's in a session's run.
     pub shows_python: bool,
     sites: IdVec<OpSiteId, Site>,
+    /// The ops that begin a phase and end later than all such before them on their thread.
+    phases: Vec<&'a Op>,
 }
 
 /// What a walk needs of an op's site, packed so that it stays in cache.
@@ -27,14 +29,18 @@ struct Site {
 
 impl<'a> Host<'a> {
     pub fn new(trace: &'a Trace) -> Self {
-        let sites = trace.op_sites.iter().zip(trace.op_classes.iter()).map(|(site, class)| Site {
+        let site_of = trace.op_sites.iter().zip(trace.op_classes.iter()).map(|(site, class)| Site {
             name: (class.role != OpRole::CollectiveRecord).then_some(site.label.name),
             is_phase: class.kind == OpKind::DataLoader || class.role == OpRole::Compile,
             nests: !site.never_nests,
         });
         let mut kinds = trace.op_sites.iter().zip(trace.op_classes.iter());
         let has_operators = kinds.any(|(site, class)| class.kind == OpKind::Operator && !site.never_nests);
-        Host { trace, shows_python: has_operators || !trace.frames.is_empty(), sites: sites.collect() }
+        let sites: IdVec<OpSiteId, Site> = site_of.collect();
+        let ops = if sites.iter().any(|site| site.is_phase) { trace.ops.as_slice() } else { &[] };
+        let mut phases: Vec<&Op> = ops.iter().filter(|op| sites[op.site].is_phase).collect();
+        phases.dedup_by(|op, earlier| op.thread == earlier.thread && op.span.end <= earlier.span.end);
+        Host { trace, shows_python: has_operators || !trace.frames.is_empty(), sites, phases }
     }
 
     /// The name to show of one of the trace's ops.
@@ -55,6 +61,16 @@ impl<'a> Host<'a> {
     pub fn calls_of(&self, thread: ThreadId) -> Range<usize> {
         let calls = &self.trace.calls;
         calls.partition_point(|call| call.thread < thread)..calls.partition_point(|call| call.thread <= thread)
+    }
+
+    /// How many ops and calls of a thread begin in a span.
+    pub fn events_in(&self, thread: ThreadId, span: Span) -> usize {
+        let Trace { ops, calls, .. } = self.trace;
+        let before = |time| {
+            ops.partition_point(|op| (op.thread, op.span.start) < (thread, time))
+                + calls.partition_point(|call| (call.thread, call.span.start) < (thread, time))
+        };
+        before(span.end) - before(span.start)
     }
 
     pub fn walker(&'a self) -> Walker<'a> {
@@ -147,7 +163,6 @@ impl<'a> Cursor<'a> {
     /// Passes over most of what began before `time`, and leaves the last few to [`Self::settle`].
     fn skip_to(&mut self, host: &Host<'a>, time: Nanos) {
         const NEAR: usize = 16;
-        const MOST_ANCESTORS: usize = 256;
         self.now = time;
         if self.calls.get(NEAR).is_some_and(|call| call.span.start <= time) {
             self.calls = &self.calls[gallop(self.calls, |call| call.span.start <= time) - NEAR..];
@@ -159,9 +174,9 @@ impl<'a> Cursor<'a> {
                 None => begun.iter().rev().take(NEAR).chain(self.open.op).max_by_key(|op| op.span.end),
                 innermost => innermost,
             };
-            let ancestors = std::iter::successors(self.open.op, |op| Some(&host.trace.ops[op.parent?]));
-            let phases = ancestors.take(MOST_ANCESTORS).filter(|op| host.sites[op.site].is_phase);
-            self.open.phase = phases.last().or(self.open.phase);
+            let thread = begun[0].thread;
+            let phases = &host.phases[..host.phases.partition_point(|op| (op.thread, op.span.start) <= (thread, time))];
+            self.open.phase = phases.last().copied().filter(|op| op.thread == thread);
         }
     }
 

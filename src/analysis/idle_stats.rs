@@ -8,12 +8,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
+
+use super::block_sums::{BlockSums, Walk};
 use super::context::Context;
 use super::host_activity::{Activity, Handovers, Host, Walker};
 use super::streams::Streams;
 use crate::schema::{Text, table};
 use crate::trace::distortions::PauseKind;
-use crate::trace::{CallRole, KernelId, NameMap, Nanos, Op, OpKind, Span, Sym, Trace, mean};
+use crate::trace::{CallRole, KernelId, NameMap, Nanos, Op, OpKind, Span, Sym, ThreadId, Trace, mean};
 
 table! {
     /// One row per device, cause of idle time and op. A device's rows add up to its `device_steps.idle_ns` over the
@@ -36,7 +39,7 @@ table! {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Cause {
     LaunchLatency,
     StreamWait,
@@ -158,19 +161,58 @@ struct Share {
 type Shares = NameMap<[Share; Cause::NAMES.len()]>;
 
 #[inline]
-fn charge(shares: &mut Shares, gap_number: u32, (cause, name): (Cause, Option<Sym>), idle: Nanos) {
+fn charge(shares: &mut Shares, gap_number: u32, (cause, name): Blamed, idle: Nanos) {
     let share = &mut shares.entry(name, Default::default)[cause as usize];
     share.idle = share.idle.saturating_add(idle);
     share.gaps += u32::from(share.last_gap != gap_number);
     share.last_gap = gap_number;
 }
 
+type Blamed = (Cause, Option<Sym>);
+type Threads = (ThreadId, Option<ThreadId>);
+
+/// What keeps a thread from launching.
+struct HostCauses<'w, 'a> {
+    host: &'a Host<'a>,
+    thread: ThreadId,
+    /// XLA's profiles from ROCm have a thread's launches on one line, and its ops on another.
+    op_thread: Option<ThreadId>,
+    /// For those two.
+    walkers: &'w mut [Walker<'a>; 2],
+}
+
+impl HostCauses<'_, '_> {
+    #[inline]
+    fn visit(&mut self, span: Span, mut add: impl FnMut(Blamed, Nanos)) {
+        let (host, [walker, op_walker], mut now) = (self.host, &mut *self.walkers, span.start);
+        walker.walk(self.thread, span, |activity, time| {
+            match self.op_thread.filter(|_| activity.op.is_none()) {
+                Some(other) => op_walker.walk(other, Span::at(now, time), |above, time| {
+                    add(Cause::of(host, Activity { call: activity.call.or(above.call), ..above }), time)
+                }),
+                None => add(Cause::of(host, activity), time),
+            }
+            now += time;
+        });
+    }
+}
+
+impl Walk<Blamed> for HostCauses<'_, '_> {
+    fn events_in(&self, span: Span) -> usize {
+        [self.thread].into_iter().chain(self.op_thread).map(|thread| self.host.events_in(thread, span)).sum()
+    }
+
+    fn walk(&mut self, span: Span, visit: &mut dyn FnMut(Blamed, Nanos)) {
+        self.visit(span, visit);
+    }
+}
+
 struct Blame<'a> {
     host: &'a Host<'a>,
     streams: &'a Streams<'a>,
-    walker: Walker<'a>,
-    /// For the thread of a launch's op, where that is another than the launch's own.
-    op_walker: Walker<'a>,
+    walkers: [Walker<'a>; 2],
+    /// By the threads of a launch and of its op, where the gaps of many devices cover the same time.
+    blocks: Option<HashMap<Threads, BlockSums<Blamed>>>,
     handovers: Handovers,
     shares: Shares,
 }
@@ -198,7 +240,7 @@ impl Blame<'_> {
         if part.duration() == 0 {
             return;
         }
-        let Blame { host, streams, walker, op_walker, handovers, shares } = self;
+        let Blame { host, streams, walkers, blocks, handovers, shares } = self;
         let trace = host.trace;
         let mut add = |cause, idle| charge(shares, number, cause, idle);
         let launched = gap.next.and_then(|id| Some((id, trace.launch_of(&trace.kernels[id])?)));
@@ -207,17 +249,12 @@ impl Blame<'_> {
         let op = kernel.op.map(|op| &trace.ops[op]);
         let op_name = || op.filter(|op| op.kind != OpKind::Step).map(|op| host.op_name(op));
         if part.start < returned {
-            // XLA's profiles from ROCm have a thread's launches on one line, and its ops on another.
-            let (op_thread, mut now) = (op.map(|op| op.thread).filter(|&other| other != thread), part.start);
-            walker.walk(thread, Span::new(part.start, returned), |activity, time| {
-                match op_thread.filter(|_| activity.op.is_none()) {
-                    Some(other) => op_walker.walk(other, Span::at(now, time), |above, time| {
-                        add(Cause::of(host, Activity { call: activity.call.or(above.call), ..above }), time)
-                    }),
-                    None => add(Cause::of(host, activity), time),
-                }
-                now += time;
-            });
+            let op_thread = op.map(|op| op.thread).filter(|&other| other != thread);
+            let (mut causes, span) = (HostCauses { host, thread, op_thread, walkers }, Span::new(part.start, returned));
+            match blocks {
+                Some(blocks) => blocks.entry((thread, op_thread)).or_default().visit(&mut causes, span, &mut add),
+                None => causes.visit(span, &mut add),
+            }
         }
         if let Some(handed_over) = handovers.end_before(kernel)
             && handed_over > returned
@@ -238,12 +275,14 @@ impl Blame<'_> {
 }
 
 pub fn rows(Context { host, streams, .. }: &Context) -> Vec<IdleRow> {
+    const FEW_DEVICES: usize = 16;
     let trace = host.trace;
     let steps = trace.complete_steps().count() as i64;
-    let (walker, op_walker, shares) = (host.walker(), host.walker(), NameMap::new(&trace.strings));
-    let mut blame = Blame { host, streams, walker, op_walker, handovers: Handovers::new(trace), shares };
-    let mut rows = Vec::new();
-    for (device, gaps) in gaps_by_device(trace) {
+    let (devices, shares) = (gaps_by_device(trace), NameMap::new(&trace.strings));
+    let (walkers, blocks) = ([host.walker(), host.walker()], (devices.len() > FEW_DEVICES).then(HashMap::default));
+    let mut blame = Blame { host, streams, walkers, blocks, handovers: Handovers::new(trace), shares };
+    let (mut rows, mut text, names) = (Vec::new(), trace.texts(), Cause::NAMES.map(Text::from));
+    for (device, gaps) in devices {
         for step in trace.complete_steps().map(|step| step.span).filter(|step| step.duration() > 0) {
             let first = gaps.partition_point(|gap| gap.span.end <= step.start);
             let inside = gaps[first..].iter().take_while(|gap| gap.span.start < step.end);
@@ -251,11 +290,11 @@ pub fn rows(Context { host, streams, .. }: &Context) -> Vec<IdleRow> {
         }
         let first = rows.len();
         for (name, shares) in blame.shares.drain() {
-            let op_name = name.map(|name| trace.text(name));
-            let causes = Cause::NAMES.into_iter().zip(shares).filter(|(_, share)| share.idle > 0);
+            let op_name = name.map(&mut text);
+            let causes = names.iter().zip(shares).filter(|(_, share)| share.idle > 0);
             rows.extend(causes.map(|(cause, share)| IdleRow {
                 device,
-                cause: cause.into(),
+                cause: cause.clone(),
                 op_name: op_name.clone(),
                 gaps: share.gaps.into(),
                 idle_ns: share.idle,

@@ -73,7 +73,7 @@ fn can_fuse(trace: &Trace, kernel: &Kernel) -> bool {
 /// The run of each op that has device work.
 fn runs(trace: &Trace) -> IdVec<DeviceTimeId, Run> {
     const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
-    let mut runs: IdVec<DeviceTimeId, Run> = vec![Run::default(); trace.device_times.len()].into();
+    let mut runs: IdVec<DeviceTimeId, Run> = vec![Run::default(); trace.device_times.count()].into();
     for (id, kernel) in trace.kernels.with_ids().filter(|(_, kernel)| can_fuse(trace, kernel)) {
         let (name, time) = (trace.kernel_name(kernel).index() as u64 + 1, kernel.span.duration());
         let (mut next, mut child_length) = (kernel.op, 0);

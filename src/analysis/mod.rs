@@ -1,6 +1,7 @@
 //! Works out the figures of a linked trace. Each file answers one question, and declares the table of its answer.
 
 pub mod batches;
+mod block_sums;
 mod clocks;
 mod collective_matching;
 pub mod collectives;
@@ -40,15 +41,12 @@ pub mod whatif;
 use rayon::prelude::*;
 
 use self::context::Context;
-use self::host_activity::Host;
-use self::replay::Replay;
 use self::results::{Analysis, FromResults, Results, from_tables};
-use self::roofline::Roofline;
+pub use self::roofline::Roofline;
 pub use self::settings::{Options, Settings};
-use self::streams::Streams;
 use crate::schema::{Rows, Table};
 use crate::stopwatch::{Stage, timed};
-use crate::trace::{OpId, Trace};
+use crate::trace::Trace;
 
 /// Every analysis, in the order of the tables. Those of one inner list run side by side, after the lists before it.
 const ANALYSES: &[&[&dyn Analysis]] = &[
@@ -86,31 +84,16 @@ pub struct Analysed {
     /// The trace's rows of the summary tables.
     pub summaries: Vec<Rows>,
     pub devices: Vec<devices::DeviceRow>,
-    roofline: Roofline,
 }
 
-impl Analysed {
-    /// The value of `ops.flops`.
-    #[inline]
-    pub fn op_flops(&self, trace: &Trace, op: OpId) -> Option<i64> {
-        self.roofline.op_flops(trace, op)
-    }
-}
-
-pub fn analyse(trace: &Trace, options: &Options) -> Analysed {
-    let rules = &options.rules;
-    let host = Host::new(trace);
-    let waits = || {
-        let streams = timed(Stage::Analyse, || Streams::new(trace));
-        (timed(Stage::Replay, || Replay::new(&host, &streams, rules)), streams)
-    };
-    let (roofline, (replay, streams)) = rayon::join(|| Roofline::new(trace, rules), waits);
-    let context = Context { trace, rules, host, streams, replay, roofline: &roofline };
+pub fn analyse(trace: &Trace, roofline: &Roofline, options: &Options) -> Analysed {
+    let context = Context::new(trace, &options.rules, roofline);
     let mut results = Results::default();
     for analyses in ANALYSES {
         let run = |analysis: &&dyn Analysis| timed(Stage::Analyse, || analysis.run(&context, &results));
-        let found: Vec<Results> = analyses.par_iter().with_max_len(1).map(run).collect();
+        let all = || analyses.par_iter().with_max_len(1).map(run).collect::<Vec<_>>();
+        let (found, _) = rayon::join(all, || context.replay());
         found.into_iter().for_each(|found| results.append(found));
     }
-    Analysed { devices: results.rows().to_vec(), summaries: results.summaries, roofline }
+    Analysed { devices: results.rows().to_vec(), summaries: results.summaries }
 }

@@ -29,6 +29,8 @@ const WRITE_FAILURES: usize = 8;
 const ROUND_WEIGHT: u64 = 256 << 20;
 /// Publishing holds the rows as they were staged, with their keys, and as the analyses across ranks read them.
 const BYTES_PER_WEIGHT: u64 = 6;
+/// An input below this size is converted within a second.
+const BRIEF_BYTES: u64 = 16 << 20;
 const NOTES_PER_STAGING: usize = 4096;
 
 fn find_inputs(request: &Request, root: &Location) -> Result<(Found, Report)> {
@@ -110,8 +112,10 @@ pub fn convert(request: &Request, progress: &dyn Progress) -> Result<Report> {
     let inbox = Inbox::claim(&root)?;
     let notify = |line: &str| progress.say(line);
     let mut publisher = request.publish.map(|_| Publisher::new(&root, &request.params_sql, &notify)).transpose()?;
-    // From here on readers can open the lake, and what an interrupted run staged is known.
-    let earlier = pool.install(|| publisher.as_mut().map(Publisher::catch_up).transpose())?.unwrap_or_default();
+    // After this, what an interrupted run staged is known, and readers can open the lake while a long batch runs.
+    let is_brief = matches!(&found.inputs[..], [only] if only.fingerprint.size < BRIEF_BYTES);
+    let catch_up = |publisher: &mut Publisher| publisher.catch_up(is_brief);
+    let earlier = pool.install(|| publisher.as_mut().map(catch_up).transpose())?.unwrap_or_default();
 
     // Listed first, so that a staging which is published meanwhile is in one of the two.
     let waiting = Waiting::list(&root)?;
@@ -176,6 +180,8 @@ struct Tally {
     notes: Vec<InputRecord>,
     unpublished: usize,
     unpublished_weight: u64,
+    /// Of the last trace.
+    world_size: i64,
     write_failures: usize,
     /// What ended the batch early.
     stop: Option<anyhow::Error>,
@@ -187,7 +193,7 @@ impl Batch<'_> {
             let outcome = self.stage(task);
             self.unfinished.fetch_sub(1, Ordering::Relaxed);
             self.progress.advance(task.input.fingerprint.size);
-            if let Err(error) = self.count(task, outcome).and_then(|()| self.publish_if_due()) {
+            if let Err(error) = self.count(task, outcome).and_then(|()| self.publish_if_due(task)) {
                 self.next.store(self.tasks.len(), Ordering::Relaxed);
                 lock(&self.tally).stop.get_or_insert(error);
             }
@@ -208,6 +214,7 @@ impl Batch<'_> {
         match outcome {
             Ok(Outcome::Staged(entries, weight)) => {
                 entries.iter().for_each(|entry| self.count_trace(entry, &mut tally.report));
+                tally.world_size = entries.iter().find_map(|entry| entry.row.world_size).unwrap_or(tally.world_size);
                 tally.write_failures = 0;
                 tally.unpublished += 1;
                 tally.unpublished_weight += weight;
@@ -249,14 +256,17 @@ impl Batch<'_> {
     }
 
     /// The other workers go on meanwhile. If another process holds the lock, the round waits for the next.
-    fn publish_if_due(&self) -> Result<()> {
+    fn publish_if_due(&self, task: &Task) -> Result<()> {
         let Ok(mut publisher) = self.publisher.try_lock() else { return Ok(()) };
         let Some(publisher) = publisher.as_mut() else { return Ok(()) };
         let mut tally = lock(&self.tally);
-        if tally.unpublished < ROUND_TRACES && tally.unpublished_weight < ROUND_WEIGHT {
+        // Each publish compares all ranks of a capture, so one that is under way is finished first.
+        let run_goes_on = self.tasks.get(self.next.load(Ordering::Relaxed)).is_some_and(|next| next.run == task.run);
+        let is_full = tally.unpublished >= ROUND_TRACES || tally.unpublished_weight >= ROUND_WEIGHT;
+        if !is_full || (run_goes_on && (tally.unpublished as i64) < tally.world_size) {
             return Ok(());
         }
-        let weight = tally.unpublished_weight;
+        let weight = tally.unpublished_weight.min(ROUND_WEIGHT);
         (tally.unpublished, tally.unpublished_weight) = (0, 0);
         drop(tally);
         let _reservation = self.stager.memory.reserve(weight.saturating_mul(BYTES_PER_WEIGHT));

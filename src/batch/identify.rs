@@ -11,8 +11,8 @@ use crate::formats::{self, Contents, ReadError, ReadOptions, ReadTrace};
 use crate::lake::identity::{self, is_wall_time};
 use crate::lake::{Keys, Recipe, TraceEntry};
 use crate::schema::{Text, Timestamp};
-use crate::tables::TraceTables;
 use crate::tables::traces::TraceRow;
+use crate::tables::{EventSource, TraceTables};
 use crate::trace::{Status, Trace};
 
 /// A trace in memory, with the identity that it would have in a lake.
@@ -112,13 +112,20 @@ impl Placed<'_> {
         identity::trace_id(self.run, &self.worker(name), &file_name, name, content_hash)
     }
 
-    pub fn analyse(&self, read: ReadTrace, content_hash: u64, options: &Options) -> Result<NamedTrace, ReadError> {
+    /// Does some `work` on the event tables meanwhile.
+    pub fn analyse<T: Send>(
+        &self,
+        read: ReadTrace,
+        content_hash: u64,
+        options: &Options,
+        work: impl FnOnce(&EventSource) -> T + Send,
+    ) -> Result<(NamedTrace, T), ReadError> {
         let named_rank = self.file_name().rank.filter(|_| read.is_main);
         let rank = read.trace.header.rank.or(ascend::rank(&self.input.location)?).or(named_rank);
         let trace = Trace { is_among_recordings: identity::holds_recordings(self.run), ..read.trace };
-        let mut tables = TraceTables::new(trace, options).map_err(invalid)?;
+        let (mut tables, done) = TraceTables::beside(trace, options, work).map_err(invalid)?;
         let keys = self.identify(&mut tables.row, read.name.as_deref(), Some(content_hash), rank);
-        Ok(NamedTrace { keys, tables })
+        Ok((NamedTrace { keys, tables }, done))
     }
 
     pub fn failed(&self, error: &ReadError) -> TraceEntry {

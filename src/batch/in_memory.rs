@@ -81,7 +81,8 @@ pub fn convert_each(
         let read = || {
             let Contents { traces, content_hash } =
                 placed.read(ReadOptions { budget: &WholeLimit, spare_core: true })?;
-            traces.into_iter().map(|trace| placed.analyse(trace, content_hash, options)).collect::<Result<Vec<_>, _>>()
+            let analyse = |trace| Ok(placed.analyse(trace, content_hash, options, |_| ())?.0);
+            traces.into_iter().map(analyse).collect::<Result<Vec<_>, _>>()
         };
         match identify::guarded(|| memory::catch(|| workers.install(read)).map_err(OverBudget::from)?) {
             Ok(traces) => memory::catch(|| traces.into_iter().try_for_each(&mut visit))

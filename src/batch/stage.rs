@@ -15,6 +15,7 @@ use crate::lake::{
 };
 use crate::schema::Rows;
 use crate::stopwatch::{Stage, timed};
+use crate::tables::EventSource;
 use crate::tables::traces::LabelRow;
 use crate::views;
 
@@ -105,8 +106,12 @@ impl Stager<'_> {
     ) -> Result<Outcome, Stop> {
         let (mut staging, mut entries) = (self.inbox.begin(&record, stamp(task)), Vec::new());
         for trace in traces {
-            let trace = placed(task, recipe).analyse(trace, content_hash, options).map_err(Stop::Input)?;
-            entries.push(write_trace(&mut staging, trace, recipe, stamp(task), None).map_err(blame)?);
+            let input = placed(task, recipe);
+            let trace_id = input.trace_id(trace.name.as_deref(), Some(content_hash));
+            let write = |events: &EventSource| write_events(&staging, events, &trace_id, recipe);
+            let (trace, files) = input.analyse(trace, content_hash, options, write).map_err(Stop::Input)?;
+            let entry = files.and_then(|files| write_trace(&mut staging, (trace, files), recipe, stamp(task), None));
+            entries.push(entry.map_err(blame)?);
         }
         Ok(Outcome::Staged(entries, staging.finish(vec![record], mode).map_err(Stop::Lake)?))
     }
@@ -133,27 +138,28 @@ impl Stager<'_> {
     }
 }
 
+pub fn write_events(staging: &Staging, events: &EventSource, trace_id: &str, recipe: &Recipe) -> Result<Files> {
+    let tables = if recipe.tables == TableSet::All { events.tables() } else { Vec::new() };
+    staging.write_events(trace_id, tables, |table, file| events.write(table, trace_id, file))
+}
+
+/// The trace comes with the files of its event tables.
 pub fn write_trace(
     staging: &mut Staging,
-    mut trace: NamedTrace,
+    (mut trace, event_tables): (NamedTrace, Files),
     recipe: &Recipe,
     stamp: Option<u64>,
     revises: Option<Revises>,
 ) -> Result<TraceEntry> {
-    let keeps_events = recipe.tables == TableSet::All;
-    trace.tables.row.has_event_tables = Some(keeps_events);
+    trace.tables.row.has_event_tables = Some(recipe.tables == TableSet::All);
     let (tables, trace_id) = (&trace.tables, &trace.keys.trace_id);
-    let event_tables = if keeps_events { tables.event_tables() } else { Vec::new() };
-    let (event_tables, views) = rayon::join(
-        || staging.write_events(trace_id, event_tables, |table, file| tables.write_events(table, trace_id, file)),
-        || timed(Stage::Views, || staging.write_views(trace_id, &views::trace_files(tables, recipe.views)?)),
-    );
+    let views = timed(Stage::Views, || staging.write_views(trace_id, &views::trace_files(tables, recipe.views)?))?;
     let (entry, labels) = (trace.entry(), label_rows(recipe));
     staging.add(NewTrace {
         entry: &entry,
         summaries: tables.summaries().iter().chain([&labels]).collect(),
-        event_tables: event_tables?,
-        views: views?,
+        event_tables,
+        views,
         stamp,
         recipe: Some(recipe.to_text()),
         revises,

@@ -35,6 +35,10 @@ pub struct Flags {
     /// The most megabytes. The oldest pages that do not fit are left out
     #[arg(long, value_name = "MB", default_value_t = 10.0)]
     max_mb: f64,
+
+    /// The most ranks of one capture that get pages of their own. Stragglers come first
+    #[arg(long, value_name = "N", default_value_t = 128)]
+    max_ranks: usize,
 }
 
 pub fn run(flags: Flags) -> Result<Exit> {
@@ -43,6 +47,7 @@ pub fn run(flags: Flags) -> Result<Exit> {
         selection: flags.selection.into(),
         diff: flags.diff.and_then(|sides| <[String; 2]>::try_from(sides).ok()).map(Into::into),
         max_bytes: (flags.max_mb * 1e6) as usize,
+        max_ranks: flags.max_ranks,
     };
     let written = lake::retrying(&flags.lake, |lake| report::write_file(lake, &options))?;
     if flags.output == Path::new("-") {

@@ -1,10 +1,11 @@
 //! Decompresses gzip and zstd, and hashes the bytes on their way through.
 
+use std::hash::Hasher;
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 use std::sync::{Arc, OnceLock};
 
-use flate2::bufread::GzDecoder;
-use xxhash_rust::xxh3::Xxh3Default;
+use flate2::bufread::{DeflateDecoder, GzDecoder};
+use twox_hash::XxHash3_64;
 
 use crate::stopwatch::{Stage, timed};
 
@@ -30,21 +31,54 @@ impl<R: Read> Read for Marked<R> {
 }
 
 /// Any number of gzip members. Zeros after the last are padding, as tapes and some copies leave it.
-struct Members<R>(Option<GzDecoder<R>>);
+///
+/// It checks their sums itself: flate2's way of doing so takes a fifth of the time of inflating.
+struct Members<R> {
+    inflater: DeflateDecoder<R>,
+    /// Of the member that is being read.
+    sum: Option<(crc32fast::Hasher, u32)>,
+}
+
+impl<R: BufRead> Members<R> {
+    fn new(source: R) -> Self {
+        Members { inflater: DeflateDecoder::new(source), sum: None }
+    }
+
+    /// Reads the header of the next member, if there is one.
+    fn begin(&mut self) -> io::Result<bool> {
+        let rest = self.inflater.get_mut();
+        while let zeros @ 1.. = rest.fill_buf()?.iter().take_while(|&&byte| byte == 0).count() {
+            rest.consume(zeros);
+        }
+        if rest.fill_buf()?.is_empty() {
+            return Ok(false);
+        }
+        // An empty read takes in the header, and tells what is wrong with it.
+        let _ = GzDecoder::new(rest).read(&mut [])?;
+        self.inflater.reset_data();
+        self.sum = Some(Default::default());
+        Ok(true)
+    }
+}
 
 impl<R: BufRead> Read for Members<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while let Some(member) = &mut self.0 {
-            let count = member.read(buffer)?;
-            if count > 0 || buffer.is_empty() {
+        while !buffer.is_empty() && (self.sum.is_some() || self.begin()?) {
+            let count = self.inflater.read(buffer)?;
+            let (mut crc, size) = self.sum.take().unwrap_or_default();
+            if count > 0 {
+                crc.update(&buffer[..count]);
+                self.sum = Some((crc, size.wrapping_add(count as u32)));
                 return Ok(count);
             }
-            let rest = member.get_mut();
-            while let zeros @ 1.. = rest.fill_buf()?.iter().take_while(|&&byte| byte == 0).count() {
-                rest.consume(zeros);
+            let mut trailer = [[0; 4]; 2];
+            self.inflater.get_mut().read_exact(trailer.as_flattened_mut()).map_err(|error| match error.kind() {
+                ErrorKind::UnexpectedEof => ErrorKind::UnexpectedEof.into(),
+                _ => error,
+            })?;
+            if trailer.map(u32::from_le_bytes) != [crc.finalize(), size] {
+                return Err(io::Error::new(ErrorKind::InvalidData, "it does not match its checksum"));
             }
-            let more = !rest.fill_buf()?.is_empty();
-            self.0 = self.0.take().filter(|_| more).map(|member| GzDecoder::new(member.into_inner()));
         }
         Ok(0)
     }
@@ -54,7 +88,7 @@ impl<R: BufRead> Read for Members<R> {
 pub struct Inflater<'a> {
     bytes: Box<dyn Read + Send + 'a>,
     pub compression: Option<&'static str>,
-    hasher: Box<Xxh3Default>,
+    hasher: Box<XxHash3_64>,
     pub ending: Arc<OnceLock<Ending>>,
 }
 
@@ -74,7 +108,7 @@ impl<'a> Inflater<'a> {
         let source = Marked(Cursor::new(magic).chain(source));
         let buffered = |source| BufReader::with_capacity(COMPRESSED_BUFFER, source);
         let (bytes, compression): (Box<dyn Read + Send>, _) = if is_gzip {
-            (Box::new(Members(Some(GzDecoder::new(buffered(source))))), Some("gzip"))
+            (Box::new(Members::new(buffered(source))), Some("gzip"))
         } else if is_zstd {
             let mut decoder = zstd::Decoder::with_buffer(buffered(source))?;
             decoder.window_log_max(28)?;
@@ -89,13 +123,13 @@ impl<'a> Inflater<'a> {
         let damage = match self.bytes.read(buffer).map_err(io::Error::downcast::<SourceError>) {
             Ok(0) => None,
             Ok(count) => {
-                self.hasher.update(&buffer[..count]);
+                self.hasher.write(&buffer[..count]);
                 return Ok(count);
             }
             Err(Ok(SourceError(error))) => return Err(error),
             Err(Err(error)) => Some(format!("the {} stream is damaged ({error})", self.compression.unwrap_or("input"))),
         };
-        self.ending.get_or_init(|| Ending { hash: self.hasher.digest(), damage });
+        self.ending.get_or_init(|| Ending { hash: self.hasher.finish(), damage });
         Ok(0)
     }
 }

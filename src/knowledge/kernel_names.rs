@@ -1,5 +1,6 @@
 //! Tells from a kernel's name which kernel it is, what it computes and whether it uses Tensor Cores.
 
+use super::pattern::Name;
 use super::rules::Rules;
 use super::signature::{Signature, demangled};
 use super::values::{ShortName, TemplatePart};
@@ -19,18 +20,18 @@ impl Rules {
         let signature = demangled(name);
         let readable = signature.as_deref().unwrap_or(name);
         // A rule can be written for the name as the tables have it, or for what that stands for.
-        let spellings: Vec<&str> = [name].into_iter().chain(signature.as_deref()).collect();
+        let spellings: Vec<_> = [name].into_iter().chain(signature.as_deref()).map(Name::new).collect();
         let short_name = match self.short_names.first_for_any(&spellings).map(|rule| (rule.value, &rule.pattern)) {
             Some((ShortName::Whole, _)) => name.to_owned(),
             Some((ShortName::Function, _)) => Signature::of(readable).name,
             Some((ShortName::Group, pattern)) => {
-                let inner = spellings.iter().find_map(|spelling| pattern.group(spelling));
+                let inner = pattern.group(name).or_else(|| pattern.group(signature.as_deref()?));
                 self.unwrapped(inner.filter(|inner| !inner.is_empty()).unwrap_or(readable)).name
             }
             None => self.unwrapped(readable).name,
         };
         // The types in a signature can be of any family, so they count only where the short name says nothing.
-        let family = (self.kernel_families.own_for_any(&[&short_name, name, readable]))
+        let family = (self.kernel_families.own_for_any(&[&short_name, name, readable].map(Name::new)))
             .or_else(|| self.kernel_families.first(&short_name))
             .or_else(|| self.kernel_families.first(readable).filter(|_| readable != short_name));
         NamedKernel {

@@ -4,6 +4,7 @@
 //! strings, so those are compared as strings, and the others are compiled when they are first needed.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::iter::Peekable;
 use std::str::Chars;
 use std::sync::OnceLock;
@@ -18,6 +19,38 @@ pub struct Pattern {
     /// What every name that a shipped one fits begins with.
     prefix: String,
     regex: OnceLock<Regex>,
+}
+
+/// A name that is held against many patterns.
+pub struct Name<'a> {
+    text: &'a str,
+    lowercase: OnceCell<String>,
+    /// For each byte, a bit for those that follow it somewhere. Bytes that differ only in case count as one.
+    followers: OnceCell<[u32; 32]>,
+}
+
+impl<'a> Name<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Name { text, lowercase: OnceCell::new(), followers: OnceCell::new() }
+    }
+
+    fn lowercase(&self) -> &str {
+        self.lowercase.get_or_init(|| self.text.to_ascii_lowercase())
+    }
+
+    /// Rules out nearly every part that it lacks, without a search.
+    #[inline]
+    fn may_hold(&self, part: &str) -> bool {
+        fn pairs(text: &str) -> impl Iterator<Item = (usize, u32)> {
+            text.as_bytes().windows(2).map(|pair| (usize::from(pair[0] % 32), 1 << (pair[1] % 32)))
+        }
+        let followers = self.followers.get_or_init(|| {
+            let mut followers = [0; 32];
+            pairs(self.text).for_each(|(first, second)| followers[first] |= second);
+            followers
+        });
+        pairs(part).all(|(first, second)| followers[first] & second != 0)
+    }
 }
 
 const IGNORE_CASE: &str = "(?i)";
@@ -39,13 +72,17 @@ impl Pattern {
         Pattern { text: text.to_owned(), literals, prefix: prefix(text), regex: OnceLock::new() }
     }
 
-    pub fn fits(&self, name: &str) -> bool {
+    pub fn fits(&self, name: &Name) -> bool {
         let Some(literals) = &self.literals else {
-            return name.starts_with(&self.prefix) && self.regex().is_match(name.as_bytes());
+            return name.text.starts_with(&self.prefix) && self.regex().is_match(name.text.as_bytes());
         };
-        let name: Cow<str> =
-            if self.text.starts_with(IGNORE_CASE) { Cow::Owned(name.to_ascii_lowercase()) } else { name.into() };
-        literals.iter().any(|literal| literal.fits(&name))
+        let text = if self.text.starts_with(IGNORE_CASE) { name.lowercase() } else { name.text };
+        literals.iter().any(|literal| match (literal.at_start, literal.at_end) {
+            (true, true) => text == literal.text,
+            (true, false) => text.starts_with(&literal.text),
+            (false, true) => text.ends_with(&literal.text),
+            (false, false) => name.may_hold(&literal.text) && text.contains(&literal.text),
+        })
     }
 
     /// The part of `name` that the pattern's first group matches.
@@ -91,23 +128,16 @@ struct Literal {
     at_end: bool,
 }
 
-impl Literal {
-    #[inline]
-    fn fits(&self, name: &str) -> bool {
-        match (self.at_start, self.at_end) {
-            (true, true) => name == self.text,
-            (true, false) => name.starts_with(&self.text),
-            (false, true) => name.ends_with(&self.text),
-            (false, false) => name.contains(&self.text),
-        }
-    }
-}
-
 /// Spells out the alternatives up to the end of a group. `None` unless they hold only plain characters, groups,
 /// `?`, and anchors at their ends.
 fn expand(pattern: &mut Peekable<Chars>) -> Option<Vec<Literal>> {
     let (mut done, mut open) = (Vec::new(), vec![Literal::default()]);
     while let Some(character) = pattern.next().filter(|&character| character != ')') {
+        if !"|^$(\\.*+?[{".contains(character) && pattern.peek() != Some(&'?') {
+            open.iter().all(|start| !start.at_end).then_some(())?;
+            open.iter_mut().for_each(|start| start.text.push(character));
+            continue;
+        }
         let plain = |character: char| vec![Literal { text: character.into(), ..Literal::default() }];
         let mut endings = match character {
             '|' => {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 
-use super::pattern::Pattern;
+use super::pattern::{Name, Pattern};
 
 /// What a rule says about the names that it fits.
 pub trait Value: Clone + 'static {
@@ -43,16 +43,17 @@ impl<V: Value> RuleList<V> {
     }
 
     pub fn first(&self, name: &str) -> Option<&Rule<V>> {
-        self.iter().find(|rule| rule.pattern.fits(name))
+        let name = Name::new(name);
+        self.iter().find(|rule| rule.pattern.fits(&name))
     }
 
     /// The first rule that fits one of a name's spellings.
-    pub fn first_for_any(&self, spellings: &[&str]) -> Option<&Rule<V>> {
+    pub fn first_for_any(&self, spellings: &[Name]) -> Option<&Rule<V>> {
         self.iter().find(|rule| spellings.iter().any(|name| rule.pattern.fits(name)))
     }
 
     /// The same among the user's rules alone.
-    pub fn own_for_any(&self, spellings: &[&str]) -> Option<&Rule<V>> {
+    pub fn own_for_any(&self, spellings: &[Name]) -> Option<&Rule<V>> {
         self.own.iter().find(|rule| spellings.iter().any(|name| rule.pattern.fits(name)))
     }
 

@@ -1,5 +1,6 @@
 //! Reads from an op's name whether it marks a step, and what a server's step works on.
 
+use super::pattern::Name;
 use super::rules::Rules;
 use super::values::StepRule;
 use crate::trace::{Batch, Phase};
@@ -14,7 +15,8 @@ pub struct StepMark {
 
 impl Rules {
     pub fn step_mark(&self, op: &str) -> Option<StepMark> {
-        let (place, rule) = self.steps.iter().enumerate().find(|(_, rule)| rule.pattern.fits(op))?;
+        let name = Name::new(op);
+        let (place, rule) = self.steps.iter().enumerate().find(|(_, rule)| rule.pattern.fits(&name))?;
         Some(match rule.value {
             StepRule::Mark => StepMark { rank: place, number: rule.pattern.group(op).and_then(|it| it.parse().ok()) },
             _ => StepMark { rank: self.steps.iter().position(|rule| rule.value != StepRule::Mark)?, number: None },

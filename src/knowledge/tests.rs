@@ -1,6 +1,6 @@
 //! Checks the shipped rules, and how a user's file adds to them.
 
-use super::pattern::Pattern;
+use super::pattern::{Name, Pattern};
 use super::{Formula, Rules};
 use crate::trace::{CallRole, CollectiveKind, OpRole, Precision};
 
@@ -34,7 +34,7 @@ fn fixed_strings_match_as_their_regular_expression_does() {
     for shipped in patterns {
         let compiled = Pattern::checked(&shipped.text).unwrap();
         for name in &names {
-            assert_eq!(shipped.fits(name), compiled.fits(name), "{} on {name}", shipped.text);
+            assert_eq!(shipped.fits(&Name::new(name)), compiled.fits(&Name::new(name)), "{} on {name}", shipped.text);
         }
     }
 }

@@ -17,12 +17,13 @@ use super::manifest::Newer;
 use super::marker::Marker;
 use super::outcome::{Failure, Notify};
 use super::rows::Unknown;
-use super::staged::Staged;
+use super::staged::{Staged, StagedTrace};
 use crate::memory;
 use crate::schema::Text;
 use crate::store::{Kind, Location};
 
-/// A round holds its traces' summary rows in memory, so it takes no more past either bound.
+/// A round holds its traces' summary rows in memory. Past either bound it takes only the rest of a capture, since
+/// each round compares all ranks of the captures that it adds to. Rows past the weight are read again when needed.
 pub const ROUND_TRACES: usize = 256;
 const ROUND_WEIGHT: u64 = 32 << 20;
 const STAGINGS_AT_ONCE: usize = 16;
@@ -39,6 +40,32 @@ impl Round {
     pub fn markers(&self) -> Vec<Marker> {
         let taken = self.taken.iter().map(|staged| &staged.marker);
         taken.chain(self.condemned.iter().map(|(marker, _)| marker)).cloned().collect()
+    }
+}
+
+/// The ranks that the last stagings of one run have brought.
+#[derive(Default)]
+struct LastRanks {
+    run: Text,
+    ranks: HashSet<i64>,
+    world_size: i64,
+}
+
+impl LastRanks {
+    fn add(&mut self, staged: &Staged) {
+        for StagedTrace { record, entry, .. } in &staged.traces {
+            // A trace that failed has no rank, and may be one of them.
+            let Some(rank) = record.rank else { continue };
+            if record.run != self.run || self.ranks.contains(&rank) {
+                *self = LastRanks { run: record.run.clone(), ..Default::default() };
+            }
+            self.ranks.insert(rank);
+            self.world_size = entry.row.world_size.unwrap_or(0);
+        }
+    }
+
+    fn missing(&self) -> usize {
+        usize::try_from(self.world_size).unwrap_or(0).saturating_sub(self.ranks.len())
     }
 }
 
@@ -79,7 +106,18 @@ impl Intake {
         let (mut round, mut weight) = (Round::default(), 0);
         let most_bytes = memory::limit() / 8;
         let most_weight = ROUND_WEIGHT.min(most_bytes);
-        while round.taken.len() < ROUND_TRACES + STAGINGS_AT_ONCE && weight <= most_weight && !queue.is_empty() {
+        let mut last = LastRanks::default();
+        // Fixed when the round is full: how many stagings it may then hold, to end the capture that it is in.
+        let mut most_taken = None;
+        while !queue.is_empty() {
+            let is_heavy = weight > most_weight;
+            if is_heavy || round.taken.len() >= ROUND_TRACES + STAGINGS_AT_ONCE {
+                let most_taken = *most_taken.get_or_insert(round.taken.len().saturating_add(last.missing()));
+                // Reading rows again would cost a bucket a request for each table of each trace.
+                if round.taken.len() >= most_taken || last.missing() == 0 || (is_heavy && !root.is_local()) {
+                    break;
+                }
+            }
             let mut markers: Vec<Marker> = queue.drain(..read_at_once(root, queue, most_bytes)).collect();
             markers.retain(|marker| !self.set_aside.contains(&marker.folder));
             let found: Vec<_> = root.overlapping(|| markers.par_iter().map(|marker| look_at(root, marker)).collect());
@@ -95,7 +133,11 @@ impl Intake {
                     }
                     Ok(Found::UnderWay) => {}
                     Ok(_) if self.clean_up(root, newest, &marker)? => {}
-                    Ok(Found::Finished(staged)) => {
+                    Ok(Found::Finished(mut staged)) => {
+                        last.add(&staged);
+                        if is_heavy {
+                            staged.release_rows(root);
+                        }
                         weight += staged.traces.iter().map(|trace| trace.record.weight).sum::<u64>();
                         round.taken.push(*staged);
                     }

@@ -15,10 +15,11 @@ use super::data_file::{DataFile, Stored};
 use super::folder::Folder;
 use super::ledger::Ledger;
 use super::log::{Entry, Head};
-use super::{identity, layout, parts, view_index};
+use super::{identity, layout, view_index};
 use crate::schema::{Row, Table, Text};
 use crate::store::{Listed, Location, Version};
 use crate::tables::catalogue;
+use crate::tables::parquet::placeholder;
 use crate::tables::traces::TraceRow;
 
 /// What a plain file holds.
@@ -104,7 +105,7 @@ impl Mirror<'_> {
                 let kept = self.work.and_then(|work| work.kept(&stored.path(name)));
                 kept.map_or_else(|| DataFile::stored(self.root, name.to_owned(), stored).read(), Ok)
             }
-            Content::Placeholder(table) => parts::empty(table),
+            Content::Placeholder(table) => placeholder(table),
             Content::RunIndex(run) => view_index::of_run(self.ledger, run),
             Content::LakeIndex { .. } => view_index::of_lake(self.ledger),
             Content::Sql => Ok(self.sql.into()),

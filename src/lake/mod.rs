@@ -37,6 +37,7 @@ mod recordings;
 mod remains;
 mod repair;
 mod retry;
+mod row_group;
 mod rows;
 mod snapshot;
 mod space;

@@ -7,20 +7,17 @@ use std::sync::Arc;
 use anyhow::Result;
 use arrow_array::RecordBatch;
 use arrow_schema::{ArrowError, Schema, SchemaRef};
-use bytes::{Buf, Bytes};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
-};
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader, RowGroupMetaData};
-use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::statistics::Statistics;
 
 use super::data_file::{DataFile, OpenFile, TAIL_BYTES};
+use super::row_group::{Fetched, RowGroup};
 use super::rows::{column_names, conform, refuse_unknown_columns, schema_of, stretches};
-use crate::schema::{Table, Text};
+use crate::schema::{RowFilter, Table, Text};
 
-const BATCH_ROWS: usize = 4096;
 /// Reading this much more costs less than asking a second time.
 const SLACK_BYTES: u64 = 1 << 16;
 
@@ -97,9 +94,39 @@ impl ParquetFile {
         traces: Option<&[Text]>,
         visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
     ) -> Result<()> {
+        self.scan_rows(columns, |number| traces.map(|traces| self.rows_of(traces, number)).transpose(), visit)
+    }
+
+    /// The same for the rows that a filter keeps.
+    pub fn scan_where(
+        &self,
+        columns: &[&str],
+        filter: &dyn RowFilter,
+        visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let tested = self.projection(filter.columns());
+        let kept = |number| {
+            let mut kept = Vec::new();
+            if filter.may_keep(&|column| range_of(self.metadata.metadata().row_group(number), column)) {
+                for batch in self.read_group(number, &tested, None)? {
+                    kept.push(filter.keeps(&batch?)?);
+                }
+            }
+            Ok(Some(RowSelection::from_filters(&kept)))
+        };
+        self.scan_rows(columns, kept, visit)
+    }
+
+    /// `rows` chooses among those of a row group.
+    fn scan_rows(
+        &self,
+        columns: &[&str],
+        rows: impl Fn(usize) -> Result<Option<RowSelection>>,
+        visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
+    ) -> Result<()> {
         let schema = self.projection(columns);
         for number in 0..self.metadata.metadata().num_row_groups() {
-            let rows = traces.map(|traces| self.rows_of(traces, number)).transpose()?;
+            let rows = rows(number)?;
             if rows.as_ref().is_none_or(RowSelection::selects_any) {
                 for batch in self.read_group(number, &schema, rows)? {
                     visit(&batch?)?;
@@ -140,15 +167,9 @@ impl ParquetFile {
         let is_wanted = |&leaf: &usize| schema.column_with_name(group.column(leaf).column_descr().name()).is_some();
         let leaves: Vec<usize> = (0..group.num_columns()).filter(is_wanted).collect();
         let fetched = self.fetch(leaves.iter().map(|&leaf| group.column(leaf)))?;
-        let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, self.metadata.clone())
-            .with_projection(ProjectionMask::leaves(self.metadata.parquet_schema(), leaves))
-            .with_row_groups(vec![number])
-            .with_batch_size(BATCH_ROWS);
-        if let Some(rows) = rows {
-            reader = reader.with_row_selection(rows);
-        }
+        let group = RowGroup { file: self.metadata.metadata(), number, fetched: Arc::new(fetched) };
         let (schema, file) = (schema.clone(), self.file.file.clone());
-        let batches = reader.build().map_err(|error| undecodable(&file, error))?;
+        let batches = group.batches(leaves, rows).map_err(|error| undecodable(&file, error))?;
         let conformed = move |batch: Result<RecordBatch, ArrowError>| conform(&batch?, &schema);
         Ok(batches.map(move |batch| conformed(batch).map_err(|error| undecodable(&file, error))))
     }
@@ -178,6 +199,13 @@ fn undecodable(file: &DataFile, error: impl std::fmt::Display) -> anyhow::Error 
     file.damaged(format!("cannot be decoded ({error})")).into()
 }
 
+fn range_of(group: &RowGroupMetaData, column: &str) -> Option<(i64, i64)> {
+    match group.columns().iter().find(|chunk| chunk.column_descr().name() == column)?.statistics()? {
+        Statistics::Int64(bounds) => Some((*bounds.min_opt()?, *bounds.max_opt()?)),
+        _ => None,
+    }
+}
+
 /// Parts are sorted by `trace_id`, so its bounds rule out most row groups.
 fn may_hold(group: &RowGroupMetaData, traces: &[Text]) -> bool {
     let statistics = group.columns().first().and_then(|column| column.statistics());
@@ -185,38 +213,4 @@ fn may_hold(group: &RowGroupMetaData, traces: &[Text]) -> bool {
         return true;
     };
     traces.get(traces.partition_point(|id| id.as_bytes() < min)).is_some_and(|id| id.as_bytes() <= max)
-}
-
-/// The pieces of a file that one row group's columns need, each with its offset.
-struct Fetched {
-    size: u64,
-    pieces: Vec<(u64, Bytes)>,
-}
-
-impl Fetched {
-    fn from(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        let rest = self.pieces.iter().find_map(|(offset, bytes)| {
-            let skipped = usize::try_from(start.checked_sub(*offset)?).ok()?;
-            (skipped.checked_add(length)? <= bytes.len()).then(|| bytes.slice(skipped..))
-        });
-        rest.ok_or_else(|| ParquetError::EOF("a page lies outside its column".into()))
-    }
-}
-
-impl Length for Fetched {
-    fn len(&self) -> u64 {
-        self.size
-    }
-}
-
-impl ChunkReader for Fetched {
-    type T = bytes::buf::Reader<Bytes>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        Ok(self.from(start, 1)?.reader())
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        Ok(self.from(start, length)?.slice(..length))
-    }
 }

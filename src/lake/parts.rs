@@ -1,15 +1,15 @@
 //! Writes the parts of summary tables. A part's rows are sorted by `trace_id`.
 
 use std::io::Write;
+use std::ops::Range;
 
 use anyhow::Result;
 use arrow_array::RecordBatch;
-use parquet::arrow::ArrowWriter;
 
 use super::parquet_file::ParquetFile;
-use super::rows::{TraceEntry, column_names, schema_of, stretches};
+use super::rows::{TraceEntry, column_names, stretches};
 use crate::schema::{Row, Table};
-use crate::tables::parquet::{placeholder_options, writer_options};
+use crate::tables::parquet::FileWriter;
 use crate::tables::traces::TraceRow;
 
 /// Reading one trace's rows costs reading its row groups.
@@ -25,53 +25,55 @@ pub fn entries(file: &ParquetFile) -> Result<Vec<TraceEntry>> {
     Ok(entries)
 }
 
-/// A file of any table, with no rows.
-pub fn empty(table: &'static Table) -> Result<Vec<u8>> {
-    Ok(ArrowWriter::try_new_with_options(Vec::new(), schema_of(table), placeholder_options(table))?.into_inner()?)
-}
-
 /// Encodes the rows of `old` whose trace it `keeps`, and among them the rows in `new`, which is sorted by id.
 ///
 /// Returns the file, unless it would have no rows.
-pub fn merge(
+pub fn merge<'a>(
     table: &'static Table,
     old: Option<&ParquetFile>,
     keeps: impl Fn(&str) -> bool,
-    new: Vec<(&str, RecordBatch)>,
+    new: impl Iterator<Item = Result<(&'a str, RecordBatch)>>,
 ) -> Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
     let mut writer = PartWriter::new(table, &mut bytes)?;
-    let mut new = new.into_iter().peekable();
+    let mut new = new.peekable();
     if let Some(old) = old {
         old.refuse_unknown_columns()?;
         old.scan(&column_names(table), None, &mut |batch| {
+            // Neighbours go on as one slice, since a slice costs as much as a hundred rows.
+            let mut kept = 0..0;
             for (trace_id, rows) in stretches(batch)? {
-                while let Some((_, earlier)) = new.next_if(|(new_id, _)| *new_id <= trace_id) {
-                    writer.push(earlier)?;
+                while let Some(earlier) = new.next_if(|rows| !matches!(rows, Ok((new_id, _)) if *new_id > trace_id)) {
+                    writer.push_rows(batch, std::mem::replace(&mut kept, rows.start..rows.start))?;
+                    writer.push(earlier?.1)?;
                 }
-                if keeps(trace_id) {
-                    writer.push(batch.slice(rows.start, rows.len()))?;
+                match keeps(trace_id) {
+                    true => kept.end = rows.end,
+                    false => writer.push_rows(batch, std::mem::replace(&mut kept, rows.end..rows.end))?,
                 }
             }
-            Ok(())
+            writer.push_rows(batch, kept)
         })?;
     }
-    new.try_for_each(|(_, batch)| writer.push(batch))?;
+    new.try_for_each(|rows| writer.push(rows?.1))?;
     Ok(writer.finish()?.then_some(bytes))
 }
 
-/// Gathers the small batches of single traces, because each batch costs the Arrow writer work in every column.
+/// Gathers the small batches of single traces into row groups.
 struct PartWriter<W: Write + Send> {
-    table: &'static Table,
-    writer: ArrowWriter<W>,
+    writer: FileWriter<W>,
+    has_rows: bool,
     pending: Vec<RecordBatch>,
     pending_rows: usize,
 }
 
 impl<W: Write + Send> PartWriter<W> {
     fn new(table: &'static Table, out: W) -> Result<Self> {
-        let writer = ArrowWriter::try_new_with_options(out, schema_of(table), writer_options(table))?;
-        Ok(PartWriter { table, writer, pending: Vec::new(), pending_rows: 0 })
+        Ok(PartWriter { writer: FileWriter::new(table, out)?, has_rows: false, pending: Vec::new(), pending_rows: 0 })
+    }
+
+    fn push_rows(&mut self, batch: &RecordBatch, rows: Range<usize>) -> Result<()> {
+        if rows.is_empty() { Ok(()) } else { self.push(batch.slice(rows.start, rows.len())) }
     }
 
     fn push(&mut self, batch: RecordBatch) -> Result<()> {
@@ -90,8 +92,8 @@ impl<W: Write + Send> PartWriter<W> {
 
     fn end_row_group(&mut self) -> Result<()> {
         if std::mem::take(&mut self.pending_rows) > 0 {
-            self.writer.write(&arrow_select::concat::concat_batches(&schema_of(self.table), &self.pending)?)?;
-            self.writer.flush()?;
+            self.writer.add_batches(&self.pending)?;
+            self.has_rows = true;
         }
         self.pending.clear();
         Ok(())
@@ -99,8 +101,6 @@ impl<W: Write + Send> PartWriter<W> {
 
     fn finish(mut self) -> Result<bool> {
         self.end_row_group()?;
-        let has_rows = !self.writer.flushed_row_groups().is_empty();
-        self.writer.close()?;
-        Ok(has_rows)
+        self.writer.finish().map(|()| self.has_rows)
     }
 }

@@ -85,17 +85,19 @@ impl PendingRows {
         let old = self.old_file(root, ledger, table, part);
         let file = |bytes: Option<Vec<u8>>| bytes.map_or(NewPart::Empty, NewPart::File);
         if table == TraceRow::TABLE {
-            return Ok(file(parts::merge(table, None, |_| true, vec![("", self.traces(old, ledger, part)?)])?));
+            let rows = self.traces(old, ledger, part).map(|batch| ("", batch));
+            return Ok(file(parts::merge(table, None, |_| true, std::iter::once(rows))?));
         }
-        let mut new_rows = Vec::new();
-        for TraceRecord { trace_id, .. } in ledger.part(part) {
-            new_rows.extend(self.new_rows(trace_id, table)?.map(|batch| (&**trace_id, batch)));
-        }
+        // One trace's at a time, since those of a large capture are read from its stagings.
+        let ids = || ledger.part(part).map(|record| &*record.trace_id);
+        let rows_of = |id| self.new_rows(id, table).transpose().map(|batch| Ok((id, batch?)));
+        let has_rows = |rows: &Result<(_, RecordBatch)>| !matches!(rows, Ok((_, batch)) if batch.num_rows() == 0);
+        let mut new_rows = ids().filter_map(rows_of).filter(has_rows).peekable();
         let dropped = self.dropped.get(&part);
-        let adds_rows = new_rows.iter().any(|(_, batch)| batch.num_rows() > 0);
+        let adds_rows = new_rows.peek().is_some();
         let changes_rows = dropped.is_some()
             || self.imported.contains_key(&(part, table.name))
-            || new_rows.iter().any(|(trace_id, _)| !self.arrivals.contains_key(*trace_id));
+            || ids().any(|id| self.rewritten(id, table).is_some() && !self.arrivals.contains_key(id));
         if !adds_rows && (old.is_none() || !changes_rows) {
             return Ok(NewPart::Unchanged);
         }
@@ -171,7 +173,7 @@ impl<'a> PendingTables<'a> {
         Some(PendingTrace { record: self.ledger.get(trace_id)?, tables: self })
     }
 
-    /// Whether a part could not be read, which no analysis is to blame for.
+    /// Whether a part or a staging could not be read, which no analysis is to blame for.
     pub fn failed(&self) -> bool {
         self.failed.load(Ordering::Relaxed)
     }
@@ -242,7 +244,8 @@ impl PendingTrace<'_> {
         if table == TraceRow::TABLE {
             return Ok(vec![TraceEntry::to_batch(&[self.entry()?])?]);
         }
-        match self.tables.rows.new_rows(&self.record.trace_id, table)? {
+        let new_rows = self.tables.rows.new_rows(&self.record.trace_id, table);
+        match new_rows.inspect_err(|_| self.tables.failed.store(true, Ordering::Relaxed))? {
             Some(batch) => Ok(vec![batch]),
             None if self.is_new() => Ok(Vec::new()),
             None => self.tables.stored(self.record, table),

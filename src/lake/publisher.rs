@@ -74,10 +74,14 @@ impl<'a> Publisher<'a> {
     }
 
     /// [`Publisher::publish`] without waiting, and without the lock if the lake is current and nothing is staged.
-    pub fn catch_up(&mut self) -> Result<Published> {
+    ///
+    /// If the next publish `is_near`, a new lake waits for it. That spares writing a placeholder for every table.
+    pub fn catch_up(&mut self, is_near: bool) -> Result<Published> {
         let head = self.committer.head()?;
         let is_current = head.commit().is_some_and(|it| !it.is_outdated() && head.manifest == Some(it.manifest()));
-        if is_current && !self.committer.root.join(layout::STAGED).holds(|_| true)? {
+        if (is_current || (is_near && upgrade::is_new(self.committer.root, &head)?))
+            && !self.committer.root.join(layout::STAGED).holds(|_| true)?
+        {
             return Ok(Published::default());
         }
         self.publish(Wait::No)
@@ -152,6 +156,7 @@ impl<'a> Publisher<'a> {
     /// Returns how many traces came in.
     fn publish_all(&mut self) -> Result<usize> {
         let (root, notify) = (self.committer.root, self.committer.notify);
+        upgrade::begin(&mut self.committer)?;
         let inbox = Inbox { root: root.clone(), since: upgrade::current(&mut self.committer)?.commit.generation + 1 };
         let (mut markers, others) = marker::list(root)?;
         if format1::restage(&inbox, &others, notify) {

@@ -21,7 +21,7 @@ use super::record::{FileKind, TraceRecord};
 use super::rows::{TraceEntry, column_names};
 use super::{format1, layout, parts};
 use crate::analysis::ranks::Member;
-use crate::schema::{Grain, MissingTable, Row, Source, Table, Text, UnknownTrace, select};
+use crate::schema::{Grain, MissingTable, Row, RowFilter, Source, Table, Text, UnknownTrace, select};
 use crate::store::Location;
 use crate::tables::traces::TraceRow;
 use crate::trace::Status;
@@ -244,6 +244,12 @@ impl Lake {
         Selection { lake: self.clone(), parts: Some([(part, vec![trace_id.into()])].into()), insists: true }
     }
 
+    /// The ids of a capture's traces, in no set order, without reading their rows.
+    pub fn ids_of_capture(&self, capture_id: &str) -> Result<impl Iterator<Item = &Text>> {
+        let (hash, lines) = (index::hash(capture_id), self.index()?.values().flat_map(|page| &page.traces));
+        Ok(lines.filter(move |line| line.2 == Some(hash)).map(|line| &line.0))
+    }
+
     /// The traces of a capture. An unknown one has none.
     pub fn capture(&self, capture_id: &str) -> Result<Capture> {
         let hash = index::hash(capture_id);
@@ -378,6 +384,19 @@ impl Selection {
         Ok(files)
     }
 
+    fn for_each_file(
+        &self,
+        table: &'static Table,
+        mut visit: impl FnMut(ParquetFile, Option<&[Text]>) -> Result<()>,
+    ) -> Result<()> {
+        let files = self.files(table)?;
+        if files.is_empty() && self.insists && table.grain == Grain::Event && self.lacks_events()? {
+            return Err(MissingTable(table.name).into());
+        }
+        let open = |(file, traces): FileAndTraces| visit(ParquetFile::open(&file, table)?, traces);
+        self.lake.noting(files.into_iter().try_for_each(open))
+    }
+
     fn lacks_events(&self) -> Result<bool> {
         select! { struct Kept from TraceRow { has_event_tables: Option<bool> } }
         Ok((self as &dyn Source).rows::<Kept>()?.iter().any(|row| row.has_event_tables == Some(false)))
@@ -391,12 +410,18 @@ impl Source for Selection {
         columns: &[&'static str],
         visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
     ) -> Result<()> {
-        let files = self.files(table)?;
-        if files.is_empty() && self.insists && table.grain == Grain::Event && self.lacks_events()? {
-            return Err(MissingTable(table.name).into());
-        }
-        let scan = |(file, traces): FileAndTraces| ParquetFile::open(&file, table)?.scan(columns, traces, visit);
-        self.lake.noting(files.into_iter().try_for_each(scan))
+        self.for_each_file(table, |file, traces| file.scan(columns, traces, visit))
+    }
+
+    fn scan_where(
+        &self,
+        table: &'static Table,
+        columns: &[&'static str],
+        filter: &dyn RowFilter,
+        visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        debug_assert_eq!(table.grain, Grain::Event, "a part holds other traces too");
+        self.for_each_file(table, |file, _| file.scan_where(columns, filter, visit))
     }
 }
 

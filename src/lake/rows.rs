@@ -112,14 +112,17 @@ pub struct Unknown(pub String);
 
 /// Gives a batch exactly the fields of `schema`, with nulls for those that an older release did not write.
 pub fn conform(batch: &RecordBatch, schema: &Arc<Schema>) -> Result<RecordBatch> {
-    let array = |field: &Arc<Field>| {
-        batch
-            .column_by_name(field.name())
-            .cloned()
-            .unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
+    let array = |(place, field): (usize, &Arc<Field>)| {
+        let is_in_place = batch.schema_ref().fields().get(place).is_some_and(|own| own.name() == field.name());
+        let found = if is_in_place { Some(batch.column(place)) } else { batch.column_by_name(field.name()) };
+        found.cloned().unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
     };
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(schema.clone(), schema.fields().iter().map(array).collect(), &options)?)
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        schema.fields().iter().enumerate().map(array).collect(),
+        &options,
+    )?)
 }
 
 /// The stretches of a batch that belong to one trace each.

@@ -1,5 +1,6 @@
 //! Reads finished stagings back, and checks their files.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -11,7 +12,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::damaged::{Damaged, MISSING, WRONG_CHECKSUM};
+use super::damaged::{Damaged, MISSING, WRONG_CHECKSUM, reading};
 use super::data_file::{DataFile, Stored, wrong_size};
 use super::inputs::{Fate, InputRecord, RELEASE};
 use super::layout;
@@ -43,7 +44,29 @@ pub struct StagedTrace {
     pub revises: Option<Revises>,
     /// Decoded on demand: the arrays of a whole round would be half a million small allocations, which slow the
     /// allocator down for the rest of the batch.
-    streams: Vec<(&'static Table, Buffer)>,
+    streams: Vec<(&'static Table, Stream)>,
+}
+
+enum Stream {
+    /// A slice of the staging's bytes.
+    Held(Buffer),
+    /// Its place in the staging, and its checksum.
+    Released(Arc<(Location, String)>, Range<u64>, u64),
+}
+
+impl Stream {
+    fn bytes(&self) -> Result<Buffer> {
+        let (staging, range, checksum) = match self {
+            Stream::Held(bytes) => return Ok(bytes.clone()),
+            Stream::Released(staging, range, checksum) => (staging, range, checksum),
+        };
+        let (root, path) = &**staging;
+        let read =
+            |file: &Location| Ok(file.open_ranged(range.clone())?.map(|file| file.read(range.clone())).transpose()?);
+        let bytes = reading(root, path, read)?.ok_or_else(|| Damaged::new(root, path, MISSING))?;
+        ensure!(xxh3_64(&bytes) == *checksum, Damaged::new(root, path, WRONG_CHECKSUM));
+        Ok(bytes.into())
+    }
 }
 
 impl StagedTrace {
@@ -55,12 +78,12 @@ impl StagedTrace {
             ensure!(length <= body.len(), "a stream is cut short");
             let stream = body.slice_with_length(0, length);
             body.advance(length);
-            Ok((catalogue::named(&name).ok_or_else(|| Unknown(format!("table `{name}`")))?, stream))
+            Ok((catalogue::named(&name).ok_or_else(|| Unknown(format!("table `{name}`")))?, Stream::Held(stream)))
         };
         let streams: Vec<_> = streams.into_iter().map(cut).collect::<Result<_>>()?;
         let (_, own_row) =
             streams.iter().find(|(table, _)| *table == TraceRow::TABLE).context("`traces` is missing")?;
-        let entry = TraceEntry::from_batch(&decode(TraceRow::TABLE, own_row.clone(), &keys)?)?.pop();
+        let entry = TraceEntry::from_batch(&decode(TraceRow::TABLE, own_row.bytes()?, &keys)?)?.pop();
         let entry = entry.context("`traces` has no row")?;
         // A record of format 1 lacks it.
         let record = TraceRecord { has_event_tables: entry.row.has_event_tables, ..record };
@@ -70,7 +93,7 @@ impl StagedTrace {
     /// Its rows of a table, with the key columns, if it has any.
     pub fn rows(&self, table: &'static Table) -> Result<Option<RecordBatch>> {
         let stream = self.streams.iter().find(|(of, _)| *of == table);
-        stream.map(|(_, stream)| decode(table, stream.clone(), &self.entry.keys())).transpose()
+        stream.map(|(_, stream)| decode(table, stream.bytes()?, &self.entry.keys())).transpose()
     }
 }
 
@@ -91,6 +114,17 @@ impl Staged {
             }
         }
         Ok(Some(Staged { marker: marker.clone(), mode, inputs, traces, failure: None }))
+    }
+
+    /// Frees the memory of the summary rows. Each table is then read from the staging when it is asked for.
+    pub fn release_rows(&mut self, root: &Location) {
+        let staging = Arc::new((root.clone(), self.marker.done()));
+        for (_, stream) in self.traces.iter_mut().flat_map(|trace| &mut trace.streams) {
+            if let Stream::Held(bytes) = stream {
+                let start = bytes.ptr_offset() as u64;
+                *stream = Stream::Released(staging.clone(), start..start + bytes.len() as u64, xxh3_64(bytes));
+            }
+        }
     }
 
     /// Fails the traces if one of their files is damaged, so that the next run converts them again.
@@ -146,6 +180,10 @@ fn decode(table: &'static Table, mut stream: Buffer, keys: &Keys) -> Result<Reco
     let schema = Arc::new(Schema::new(&schema_of(table).fields()[table.key_columns().len()..]));
     let (mut decoder, mut batches) = (StreamDecoder::new(), Vec::new());
     while let Some(batch) = decoder.decode(&mut stream)? {
+        if batch.schema_ref().fields() == schema.fields() {
+            batches.push(batch);
+            continue;
+        }
         refuse_unknown_columns(table, batch.schema_ref())?;
         batches.push(conform(&batch, &schema)?);
     }

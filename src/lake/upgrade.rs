@@ -16,9 +16,27 @@ use super::rebuild::{Depth, Rebuild};
 use super::record::TraceRecord;
 use super::rows::Unknown;
 use super::transaction::Transaction;
-use super::{format1, layout};
+use super::{format1, layout, marker};
+use crate::schema::Row;
 use crate::store::Location;
 use crate::tables::catalogue;
+use crate::tables::traces::TraceRow;
+
+/// Whether the place is only claimed for a lake.
+pub fn is_new(root: &Location, head: &Head) -> Result<bool> {
+    Ok(head.manifest.is_none() && head.newest.is_none() && !root.join(TraceRow::TABLE.name).exists()?)
+}
+
+/// Gives a new lake its first commit. If the next follows at once, the plain folders are left to that one.
+pub fn begin(committer: &mut Committer) -> Result<()> {
+    let head = committer.head()?;
+    let is_brief = is_new(committer.root, &head)? && marker::list(committer.root)?.0.len() <= 1;
+    // If another publisher came first, or this failed, `current` sorts it out.
+    if is_brief && !matches!(start_log(committer, &head), Ok(true)) {
+        committer.forget_head();
+    }
+    Ok(())
+}
 
 /// The newest commit of a lake that has a log, and all tables and columns of this release.
 pub fn current(committer: &mut Committer) -> Result<Entry> {

@@ -2,8 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::sorting::partition_point_near;
-use crate::trace::{FlowEnd, FlowKind, Id, IdVec, Op, OpId, OpKind, OpRole, OpSiteId, Trace};
+use crate::trace::{FlowEnd, FlowKind, Id, IdVec, Op, OpId, OpKind, OpRole, OpSiteId, Trace, partition_point_near};
 
 /// The flows of one kind that have both ends: from, and to.
 pub fn flow_pairs(flows: &[FlowEnd], kind: FlowKind) -> Vec<(FlowEnd, FlowEnd)> {

@@ -4,7 +4,6 @@ use foldhash::HashMap;
 
 use super::backward::flow_pairs;
 use super::nesting::sweep_ops;
-use super::sorting::partition_point_near;
 use crate::trace::*;
 
 const KERNEL_WITHOUT_LAUNCH: ProblemKind = ProblemKind::info(

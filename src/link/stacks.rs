@@ -33,7 +33,7 @@ pub fn assign_modules(trace: &mut Trace) {
 }
 
 pub fn assign_call_stacks(trace: &mut Trace) {
-    let Trace { ops, op_sites, frames, strings, .. } = trace;
+    let Trace { ops, op_sites, frames, frame_sites, strings, .. } = trace;
     if frames.is_empty() && op_sites.iter().all(|site| site.call_stack.is_none()) {
         return;
     }
@@ -49,7 +49,8 @@ pub fn assign_call_stacks(trace: &mut Trace) {
             let outwards = std::iter::successors(Some(innermost), |&frame| frames[frame].parent);
             unknown.extend(outwards.clone().take_while(|&frame| path_of[frame].is_none()));
             while let Some(frame) = unknown.pop() {
-                let key = (frames[frame].parent.and_then(|parent| path_of[parent]), frames[frame].label.name);
+                let key =
+                    (frames[frame].parent.and_then(|parent| path_of[parent]), frame_sites[frames[frame].site].name);
                 path_of[frame] = Some(*paths.entry(key).or_insert_with(|| {
                     spelled.push(None);
                     spelled.len() as u32 - 1
@@ -58,7 +59,7 @@ pub fn assign_call_stacks(trace: &mut Trace) {
             Some(*spelled[path_of[innermost]? as usize].get_or_insert_with(|| {
                 text.clear();
                 for frame in outwards.take(MOST_FRAMES) {
-                    text.push_str(&strings[frames[frame].label.name]);
+                    text.push_str(&strings[frame_sites[frames[frame].site].name]);
                     text.push(';');
                 }
                 text.pop();

@@ -74,18 +74,13 @@ pub fn device(trace: &mut Trace) {
     let Trace { ops, op_classes, kernels, device_times, .. } = trace;
     for kernel in kernels.iter() {
         let Some(op) = kernel.op.map(|op| &mut ops[op]) else { continue };
-        let id = *op.device_time.get_or_insert_with(|| device_times.add(DeviceTime::default()));
-        let (time, duration) = (&mut device_times[id], kernel.span.duration());
-        time.own += duration;
-        time.total += duration;
-        if kernel.uses_tensor_cores == Some(true) {
-            time.own_tensor_core += duration;
-            time.tensor_core += duration;
-            op.tensor_core_eligible |= op.kind == OpKind::Operator;
-        } else if kernel.uses_tensor_cores.is_none() && !kernel.is_communication {
-            time.own_unknown += duration;
-            time.unknown += duration;
-        }
+        let (own, uses_them) = (kernel.span.duration(), kernel.uses_tensor_cores == Some(true));
+        let tensor_core = if uses_them { own } else { 0 };
+        let unknown = if kernel.uses_tensor_cores.is_none() && !kernel.is_communication { own } else { 0 };
+        let time =
+            DeviceTime { total: own, own, tensor_core, own_tensor_core: tensor_core, unknown, own_unknown: unknown };
+        device_times.add(&mut op.device_time, time);
+        op.tensor_core_eligible |= uses_them && op.kind == OpKind::Operator;
     }
 
     for id in ops.ids().rev() {
@@ -94,11 +89,9 @@ pub fn device(trace: &mut Trace) {
         let (child_eligible, child_time) = (op.tensor_core_eligible, op.device_time);
         let Some(parent) = op.parent.map(|parent| &mut ops[parent]) else { continue };
         parent.tensor_core_eligible |= child_eligible && parent.kind == OpKind::Operator;
-        if let Some(child) = child_time.map(|time| device_times[time]) {
-            let id = *parent.device_time.get_or_insert_with(|| device_times.add(DeviceTime::default()));
-            device_times[id].total += child.total;
-            device_times[id].tensor_core += child.tensor_core;
-            device_times[id].unknown += child.unknown;
+        if let Some(child) = child_time.map(|time| device_times.get(time)) {
+            device_times
+                .add(&mut parent.device_time, DeviceTime { own: 0, own_tensor_core: 0, own_unknown: 0, ..child });
         }
     }
 }

@@ -1,14 +1,16 @@
 //! Reads what a query's opening comment declares: the question, the parameters, and why an answer can be empty.
 
+use std::sync::{Arc, OnceLock};
+
 use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::error::WrongCall;
 use super::params::Param;
-use super::statement::STEPWISE;
+use super::statement::{STEPWISE, Statement};
 
 /// One SQL statement with its declarations.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Query {
     /// The name of a shipped query; else the file's path, or `SQL`.
     pub name: String,
@@ -28,6 +30,8 @@ pub struct Query {
     pub(super) reads_history: bool,
     #[serde(skip)]
     pub(super) reasons: Vec<Reason>,
+    #[serde(skip)]
+    parsed: Arc<OnceLock<Statement>>,
 }
 
 /// `-- empty without NAME: MESSAGE`, or `-- empty: MESSAGE`.
@@ -71,7 +75,16 @@ impl Query {
             is_shipped: false,
             reads_history,
             reasons,
+            parsed: Arc::default(),
         })
+    }
+
+    /// Parsed once, since a report asks the same for each of its pages.
+    pub(super) fn statement(&self) -> Result<&Statement> {
+        match self.parsed.get() {
+            Some(statement) => Ok(statement),
+            None => Statement::parse(&self.sql).map(|statement| self.parsed.get_or_init(|| statement)),
+        }
     }
 
     pub fn for_duckdb(self) -> Query {
@@ -115,7 +128,7 @@ mod tests {
     #[test]
     fn a_bad_declaration_is_a_wrong_call() {
         for bad in ["a", "a BLOB = 1", "a BIGINT = x", "a-b TEXT = NULL", "a TEXT = NULL\n-- param a TEXT = NULL"] {
-            let error = Query::parse("mine.sql", &format!("-- param {bad}\nSELECT 1")).unwrap_err();
+            let error = Query::parse("mine.sql", &format!("-- param {bad}\nSELECT 1")).err().unwrap();
             assert!(error.is::<WrongCall>() && error.to_string().starts_with("mine.sql: "), "{bad}: {error}");
         }
     }

@@ -39,17 +39,17 @@ impl<'a> Pool<'a> {
 
     /// All rows of a shipped query or a view. The views that it reads are computed once for the pool.
     pub fn rows<Row: DeserializeOwned>(&self, query: &Query) -> Result<Vec<Row>> {
-        let statement = Statement::parse(&query.sql)?;
+        let statement = query.statement()?;
         let mut engine = self.engine.lock().unwrap_or_else(PoisonError::into_inner);
         let columns = engine::without_panics(|| {
-            for (name, view) in views::read_by(&statement) {
+            for (name, view) in views::read_by(statement) {
                 if !engine.has(name) {
                     self.load(&engine, view.statement())?;
                     engine.define(name, view.statement(), true)?;
                 }
             }
-            self.load(&engine, &statement)?;
-            engine.run(&statement)
+            self.load(&engine, statement)?;
+            engine.run(statement)
         });
         Answer { columns: columns?, why_empty: None, caveat: None }.rows()
     }

@@ -36,7 +36,7 @@ pub fn run_on(
 
 /// All rows of a shipped query or a view, with no word on why there are none.
 pub fn rows<Row: DeserializeOwned>(lake: &Lake, query: &Query, traces: Option<&[TraceEntry]>) -> Result<Vec<Row>> {
-    let columns = Session::new(lake, query, &binding::for_all_rows(), traces)?.run(&Statement::parse(&query.sql)?)?;
+    let columns = Session::new(lake, query, &binding::for_all_rows(), traces)?.run(query.statement()?)?;
     Answer { columns, why_empty: None, caveat: None }.rows()
 }
 

@@ -1,7 +1,7 @@
 //! Declares the SQL views of `queries/views/`, which hold what several queries share, to the engine and to DuckDB.
 
 use std::fmt::Write;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 
@@ -10,7 +10,6 @@ use super::statement::Statement;
 
 pub struct View {
     pub query: Query,
-    statement: OnceLock<Statement>,
 }
 
 macro_rules! files {
@@ -34,12 +33,12 @@ static VIEWS: LazyLock<Vec<View>> = LazyLock::new(|| {
         "newest_tensor_cores",
         "newest_memory_peaks",
     ];
-    files.into_iter().map(|(name, sql)| View { query: Query::shipped(name, sql), statement: OnceLock::new() }).collect()
+    files.into_iter().map(|(name, sql)| View { query: Query::shipped(name, sql) }).collect()
 });
 
 impl View {
     pub fn statement(&self) -> &Statement {
-        self.statement.get_or_init(|| Statement::parse(&self.query.sql).expect("a test parses every view"))
+        self.query.statement().expect("a test parses every view")
     }
 
     /// The statement that gives DuckDB the view.

@@ -226,10 +226,11 @@ impl Reader<'_> {
             }
         }
         self.each(|trace, row: Row| {
+            let label = label(trace, &row.name, [None, row.args, row.extra]);
             let frame = Frame {
                 span: Span::at(row.start_ns, row.duration_ns),
                 thread: thread(trace, row.pid, row.tid),
-                label: label(trace, &row.name, [None, row.args, row.extra]),
+                site: trace.frame_sites.intern(label),
                 python_id: row.python_id.into(),
                 python_parent_id: row.python_parent_id.into(),
                 event_index: row.event_index.into(),

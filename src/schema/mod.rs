@@ -12,7 +12,7 @@ mod rows;
 pub use cell::{Cell, Text, Timestamp, Type};
 pub use description::{Column, Grain, Table};
 pub(crate) use macros::{columns, select, table};
-pub use rows::{MissingTable, Projection, Row, Rows, Source, UnknownTrace, read_column, write_column};
+pub use rows::{MissingTable, Projection, Row, RowFilter, Rows, Source, UnknownTrace, read_column, write_column};
 
 #[cfg(test)]
 mod tests {

@@ -1,7 +1,7 @@
 //! Converts typed rows to Arrow batches and back, and declares the [`Source`] that tables are read from.
 
 use anyhow::{Context, Result};
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 
 use super::cell::Cell;
 use super::description::Table;
@@ -57,6 +57,17 @@ pub struct MissingTable(pub &'static str);
 #[error("the lake holds no trace `{0}`")]
 pub struct UnknownTrace(pub String);
 
+/// Chooses rows by a few of their columns, so that a [`Source`] need not decode the others.
+pub trait RowFilter {
+    /// Those that the table lacks are passed over.
+    fn columns(&self) -> &[&'static str];
+
+    /// Whether it can keep any of some rows. `range` gives the least and the most of a column in them, where known.
+    fn may_keep(&self, range: &dyn Fn(&str) -> Option<(i64, i64)>) -> bool;
+
+    fn keeps(&self, batch: &RecordBatch) -> Result<BooleanArray>;
+}
+
 /// Tables to read from: of one trace, in memory or in a lake, or of a whole lake.
 pub trait Source: Sync {
     /// Hands over the rows of `table` in order, in batches that hold at least `columns`.
@@ -66,6 +77,19 @@ pub trait Source: Sync {
         columns: &[&'static str],
         visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
     ) -> Result<()>;
+
+    /// The same for the rows of an event table that a filter keeps.
+    fn scan_where(
+        &self,
+        table: &'static Table,
+        columns: &[&'static str],
+        filter: &dyn RowFilter,
+        visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        self.scan(table, &[columns, filter.columns()].concat(), &mut |batch| {
+            visit(&arrow_select::filter::filter_record_batch(batch, &filter.keeps(batch)?)?)
+        })
+    }
 }
 
 impl dyn Source + '_ {

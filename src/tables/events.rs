@@ -62,7 +62,7 @@ event_table! {
         /// The values of its inputs that are not tensors, as JSON.
         concrete_inputs: Option<Text> = trace.op_sites[op.site].concrete_inputs,
         /// Its floating-point operations, counted on one op of a nest only.
-        flops: Option<i64> = source.analysed.op_flops(trace, OpId::new(index)),
+        flops: Option<i64> = source.roofline.op_flops(trace, OpId::new(index)),
         /// The Python frames around it, innermost first, joined by `;`. Needs `with_stack=True`.
         call_stack: Option<Text> = op.call_stack,
         /// The innermost module around it. A backward op has its forward op's.
@@ -256,7 +256,7 @@ event_table! {
         /// The thread.
         tid: Option<Text> = trace.threads[frame.thread].tid,
         /// The file, line and function.
-        name: Text = frame.label.name,
+        name: Text = trace.frame_name(frame),
         /// The step whose host span holds its start.
         step: Option<i64> = step_number(trace, frame.step),
         /// Its start, with the trace's base time added.
@@ -266,7 +266,7 @@ event_table! {
         /// Its duration without child frames.
         self_host_ns: i64 = frame.self_host,
         /// The arguments that have no column, as a JSON object.
-        args: Option<Text> = frame.label.args,
+        args: Option<Text> = trace.frame_sites[frame.site].args,
         /// The profiler's `Python id`.
         python_id: Option<i64> = frame.python_id,
         /// The profiler's `Python parent id`.
@@ -274,7 +274,7 @@ event_table! {
         /// The profiler's `Ev Idx`.
         event_index: Option<i64> = frame.event_index,
         /// The event's other keys, as a JSON object.
-        extra: Option<Text> = frame.label.extra,
+        extra: Option<Text> = trace.frame_sites[frame.site].extra,
     }
 }
 

@@ -17,10 +17,11 @@ use arrow_array::RecordBatch;
 
 use self::events::EVENT_TABLES;
 use self::interned_strings::InternedStrings;
-use self::packed::{EventSource, EventTable};
+pub use self::packed::EventSource;
+use self::packed::EventTable;
 pub use self::saturated::clear_saturated;
 use self::traces::TraceRow;
-use crate::analysis::{self, Analysed, Options, graphs};
+use crate::analysis::{self, Analysed, Options, Roofline, graphs};
 use crate::link;
 use crate::schema::{Grain, Row, Rows, Source, Table};
 use crate::stopwatch::{Stage, timed};
@@ -32,14 +33,29 @@ pub struct TraceTables {
     /// The trace's row of `traces`. The caller adds what follows from the input's name and place.
     pub row: TraceRow,
     analysed: Analysed,
+    roofline: Roofline,
     interned: InternedStrings,
 }
 
 impl TraceTables {
     /// Links and analyses a trace as its reader left it.
-    pub fn new(mut trace: Trace, options: &Options) -> Result<Self> {
+    pub fn new(trace: Trace, options: &Options) -> Result<Self> {
+        Self::beside(trace, options, |_| ()).map(|(tables, ())| tables)
+    }
+
+    /// The same, while other threads do some `work` on the event tables, which need no analysis.
+    pub fn beside<T: Send>(
+        mut trace: Trace,
+        options: &Options,
+        work: impl FnOnce(&EventSource) -> T + Send,
+    ) -> Result<(Self, T)> {
         timed(Stage::Link, || link::link(&mut trace, options.step_marker.as_ref(), &options.rules))?;
-        let mut analysed = timed(Stage::Analyse, || analysis::analyse(&trace, options));
+        let interned = InternedStrings::new(&mut trace);
+        let roofline = timed(Stage::Analyse, || Roofline::new(&trace, &options.rules));
+        let (mut analysed, done) = rayon::join(
+            || timed(Stage::Analyse, || analysis::analyse(&trace, &roofline, options)),
+            || work(&EventSource { trace: &trace, roofline: &roofline, interned: &interned }),
+        );
         if trace.graph_replays() > 0 {
             graphs::attribute_in_place(&mut analysed.summaries, &[])?;
         }
@@ -47,8 +63,7 @@ impl TraceTables {
         analysed.summaries.retain(|rows| rows.batch.num_rows() > 0);
         clear_saturated(&mut analysed.summaries)?;
         let row = traces::content_row(&trace, &analysed.devices);
-        let interned = InternedStrings::new(&mut trace);
-        Ok(TraceTables { trace, row, analysed, interned })
+        Ok((TraceTables { trace, row, analysed, roofline, interned }, done))
     }
 
     /// The rows of the summary tables but `traces` and `labels`. A table can have no entry, or several.
@@ -62,19 +77,21 @@ impl TraceTables {
         self.analysed.summaries
     }
 
+    pub fn events(&self) -> EventSource<'_> {
+        EventSource { trace: &self.trace, roofline: &self.roofline, interned: &self.interned }
+    }
+}
+
+impl EventSource<'_> {
     /// The event tables in which the trace has rows.
-    pub fn event_tables(&self) -> Vec<&'static Table> {
-        let filled = EVENT_TABLES.iter().filter(|events| (events.row_count)(&self.trace) > 0);
+    pub fn tables(&self) -> Vec<&'static Table> {
+        let filled = EVENT_TABLES.iter().filter(|events| (events.row_count)(self.trace) > 0);
         filled.map(|events| events.table).collect()
     }
 
     /// Writes an event table as a Parquet file, on the current rayon pool.
-    pub fn write_events(&self, table: &Table, trace_id: &str, file: impl Write + Send) -> Result<()> {
-        timed(Stage::Parquet, || parquet::write_events(&self.event_source(), event_table(table)?, trace_id, file))
-    }
-
-    fn event_source(&self) -> EventSource<'_> {
-        EventSource { trace: &self.trace, analysed: &self.analysed, interned: &self.interned }
+    pub fn write(&self, table: &Table, trace_id: &str, file: impl Write + Send) -> Result<()> {
+        timed(Stage::Parquet, || parquet::write_events(self, event_table(table)?, trace_id, file))
     }
 }
 
@@ -105,7 +122,7 @@ impl Source for TraceTables {
                 table.own_columns.iter().zip(events.fills).filter(|(column, _)| columns.contains(&column.name));
             let arrays = wanted.map(|(column, fill)| {
                 cells.clear();
-                fill(&self.event_source(), first..row_count.min(first + BATCH_ROWS), &mut cells);
+                fill(&self.events(), first..row_count.min(first + BATCH_ROWS), &mut cells);
                 (column.name, packed::to_array(column.ty, &cells, &self.trace.strings))
             });
             visit(&RecordBatch::try_from_iter(arrays)?)?;

@@ -9,7 +9,7 @@ use arrow_array::builder::LargeStringBuilder;
 use arrow_array::{ArrayRef, BooleanArray, DictionaryArray, Float64Array, Int64Array, UInt32Array};
 
 use super::interned_strings::InternedStrings;
-use crate::analysis::Analysed;
+use crate::analysis::Roofline;
 use crate::schema::{Table, Text, Type};
 use crate::trace::{Id, OptFloat, OptInt, OptSmall, Strings, Sym, Trace};
 
@@ -52,7 +52,7 @@ impl<Column, Value: Packs<Column>> Packs<Option<Column>> for Option<Value> {
 /// What the cells of the event tables are taken from.
 pub struct EventSource<'a> {
     pub trace: &'a Trace,
-    pub analysed: &'a Analysed,
+    pub roofline: &'a Roofline,
     pub interned: &'a InternedStrings,
 }
 

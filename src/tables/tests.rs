@@ -1,5 +1,7 @@
 //! Checks on random traces what must hold for the tables of any trace.
 
+use std::sync::Arc;
+
 use ::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use arrow_array::RecordBatch;
 use arrow_select::concat::concat_batches;
@@ -121,13 +123,13 @@ fn parquet_files_hold_the_rows() {
     let long = format!("[{}]", (0..135_000).map(event).collect::<Vec<_>>().join(","));
     traces.push(convert_bytes(long.as_bytes(), &Default::default()));
 
-    assert_eq!(traces[2].event_tables().len(), 6);
+    assert_eq!(traces[2].events().tables().len(), 6);
 
     let mut most_rows = 0;
     for tables in &traces {
-        for table in tables.event_tables() {
+        for table in tables.events().tables() {
             let mut file = Vec::new();
-            tables.write_events(table, "id", &mut file).unwrap();
+            tables.events().write(table, "id", &mut file).unwrap();
             let reader = ParquetRecordBatchReaderBuilder::try_new(bytes::Bytes::from(file)).unwrap().build().unwrap();
             let mut written = concat_batches(&table.schema(), &reader.map(Result::unwrap).collect::<Vec<_>>()).unwrap();
             written.remove_column(0);
@@ -156,7 +158,7 @@ fn parquet_files_hold_the_rows() {
 #[test]
 fn a_flipped_bit_in_a_compressed_page_is_noticed() {
     let mut file = Vec::new();
-    convert(&random_events(3, 3000)).write_events(OpRow::TABLE, "id", &mut file).unwrap();
+    convert(&random_events(3, 3000)).events().write(OpRow::TABLE, "id", &mut file).unwrap();
     let open = |file: &[u8]| ParquetRecordBatchReaderBuilder::try_new(bytes::Bytes::copy_from_slice(file)).unwrap();
     let read = |file: &[u8]| open(file).build().unwrap().collect::<Result<Vec<_>, _>>();
     let chunks = open(&file).metadata().row_group(0).columns().to_vec();
@@ -164,4 +166,34 @@ fn a_flipped_bit_in_a_compressed_page_is_noticed() {
     assert!(read(&file).is_ok());
     file[(start + length / 2) as usize] ^= 1;
     assert!(read(&file).is_err());
+}
+
+#[test]
+fn a_summary_column_holds_any_number_and_counts_its_nulls() {
+    let cells = [Some(i64::MIN), None, Some(i64::MAX), Some(0), None];
+    let column = |column: &crate::schema::Column| -> arrow_array::ArrayRef {
+        let cells = cells.map(|cell| cell.or((!column.nullable).then_some(1)));
+        match column.ty {
+            Type::Int => Arc::new(arrow_array::Int64Array::from_iter(cells)),
+            Type::Timestamp => Arc::new(arrow_array::TimestampMicrosecondArray::from_iter(cells).with_timezone("UTC")),
+            Type::Float => Arc::new(arrow_array::Float64Array::from_iter(cells.map(|it| it.map(|it| -(it as f64))))),
+            Type::Bool => Arc::new(arrow_array::BooleanArray::from_iter(cells.map(|it| it.map(|it| it > 0)))),
+            Type::Text => {
+                Arc::new(arrow_array::StringArray::from_iter(cells.map(|it| it.map(|it| "é".repeat(it as usize % 3)))))
+            }
+        }
+    };
+    for &table in catalogue::summary_tables() {
+        let batch = RecordBatch::try_new(table.schema(), table.columns().map(column).collect()).unwrap();
+        let mut file = Vec::new();
+        let mut writer = parquet::FileWriter::new(table, &mut file).unwrap();
+        writer.add_batches(&[batch.slice(0, 2), batch.slice(2, 3)]).unwrap();
+        writer.finish().unwrap();
+
+        let reader = ParquetRecordBatchReaderBuilder::try_new(bytes::Bytes::from(file)).unwrap();
+        for (chunk, array) in reader.metadata().row_group(0).columns().iter().zip(batch.columns()) {
+            assert_eq!(chunk.statistics().unwrap().null_count_opt(), Some(array.null_count() as u64));
+        }
+        assert_eq!(reader.build().unwrap().next().unwrap().unwrap().columns(), batch.columns(), "{}", table.name);
+    }
 }

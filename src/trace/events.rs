@@ -103,18 +103,6 @@ pub struct Op {
     pub is_cut: bool,
 }
 
-/// The device work beneath an op. Most ops have none, so it is stored apart.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct DeviceTime {
-    pub total: Nanos,
-    pub own: Nanos,
-    pub tensor_core: Nanos,
-    pub own_tensor_core: Nanos,
-    /// In compute kernels whose use of Tensor Cores is unknown.
-    pub unknown: Nanos,
-    pub own_unknown: Nanos,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct CallSite {
     pub label: Label,
@@ -240,10 +228,11 @@ pub struct MemoryRecord {
 
 /// A Python frame. Once linked, frames are ordered like ops.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(Rust, packed(4))]
 pub struct Frame {
     pub span: Span,
     pub thread: ThreadId,
-    pub label: Label,
+    pub site: FrameSiteId,
     pub python_id: OptSmall,
     pub python_parent_id: OptSmall,
     pub event_index: OptSmall,

@@ -43,9 +43,9 @@ pub struct Header {
 
 impl Header {
     /// ROCm's device numbers often match no entry, so on a machine with one kind of device any entry serves.
-    pub fn device(&self, id: Option<i64>) -> Option<&DeviceProperties> {
-        let first = self.devices.first()?;
-        let all_alike = || self.devices.iter().all(|device| device.name == first.name).then_some(first);
-        self.devices.iter().find(|device| id.is_some() && device.id == id).or_else(all_alike)
+    pub fn devices_by_id<'a>(&'a self) -> impl Fn(Option<i64>) -> Option<&'a DeviceProperties> {
+        let by_id: foldhash::HashMap<_, _> = self.devices.iter().rev().filter_map(|it| Some((it.id?, it))).collect();
+        let any = self.devices.first().filter(|first| self.devices.iter().all(|device| device.name == first.name));
+        move |id| id.and_then(|id| by_id.get(&id).copied()).or(any)
     }
 }

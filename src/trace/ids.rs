@@ -44,7 +44,7 @@ ids! {
     /// An interned string. The default is the empty one.
     Sym,
     ThreadId, OpId, CallId, KernelId, FrameId, StepId, MemoryId,
-    OpSiteId, CallSiteId, KernelSiteId, MemorySiteId, DeviceTimeId,
+    OpSiteId, CallSiteId, KernelSiteId, FrameSiteId, MemorySiteId, DeviceTimeId, PartsId, LinkId,
 }
 
 /// A vector indexed by one kind of id.
@@ -122,11 +122,18 @@ impl<I: Id, T> IndexMut<I> for IdVec<I, T> {
     }
 }
 
+/// Spreads a stored hash over the 64 bits that a table reads.
+#[inline]
+pub(super) fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
 /// Distinct values, each with an id.
 #[derive(Debug)]
 pub struct Pool<I, T> {
     items: IdVec<I, T>,
-    lookup: HashTable<I>,
+    /// Part of the hash stands beside each id, so that growing the table reads no value.
+    lookup: HashTable<(I, u32)>,
     hasher: foldhash::fast::RandomState,
 }
 
@@ -139,14 +146,21 @@ impl<I, T> Default for Pool<I, T> {
 impl<I: Id, T: Hash + Eq> Pool<I, T> {
     #[inline]
     pub fn intern(&mut self, item: T) -> I {
-        let Pool { items, lookup, hasher } = self;
-        let hash = hasher.hash_one(&item);
-        if let Some(&id) = lookup.find(hash, |&id| items[id] == item) {
-            return id;
-        }
-        let id = items.add(item);
-        lookup.insert_unique(hash, id, |&id| hasher.hash_one(&items[id]));
-        id
+        let hash = self.hasher.hash_one(&item) as u32;
+        self.find_hashed(hash, &item).unwrap_or_else(|| {
+            let id = self.items.add(item);
+            self.lookup.insert_unique(widen(hash), (id, hash), |&(_, hash)| widen(hash));
+            id
+        })
+    }
+
+    pub fn find(&self, item: &T) -> Option<I> {
+        self.find_hashed(self.hasher.hash_one(item) as u32, item)
+    }
+
+    #[inline]
+    fn find_hashed(&self, hash: u32, item: &T) -> Option<I> {
+        self.lookup.find(widen(hash), |&(id, other)| other == hash && self.items[id] == *item).map(|&(id, _)| id)
     }
 
     /// Changes values in place. Two ids may then have equal values.
@@ -155,7 +169,8 @@ impl<I: Id, T: Hash + Eq> Pool<I, T> {
         items.iter_mut().for_each(change);
         lookup.clear();
         for (id, item) in items.with_ids() {
-            lookup.insert_unique(hasher.hash_one(item), id, |&id| hasher.hash_one(&items[id]));
+            let hash = hasher.hash_one(item) as u32;
+            lookup.insert_unique(widen(hash), (id, hash), |&(_, hash)| widen(hash));
         }
     }
 

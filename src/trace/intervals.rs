@@ -97,7 +97,12 @@ impl Intervals {
     }
 
     pub fn union(&self, other: &Intervals) -> Intervals {
-        self.0.iter().chain(&other.0).copied().collect()
+        let (mut own, mut others) = (self.0.iter().peekable(), other.0.iter().peekable());
+        let earlier = || match (own.peek(), others.peek()) {
+            (Some(left), Some(right)) if right.start < left.start => others.next(),
+            _ => own.next().or_else(|| others.next()),
+        };
+        std::iter::from_fn(earlier).copied().collect()
     }
 
     /// The parts inside `window`, cut to it.

@@ -3,6 +3,7 @@
 mod batch;
 mod classes;
 mod details;
+mod device_times;
 mod display_name;
 pub mod distortions;
 mod events;
@@ -15,11 +16,13 @@ mod model;
 mod name_map;
 mod op_arguments;
 mod problems;
+mod search;
 mod strings;
 
 pub use batch::{Batch, Phase};
 pub use classes::{CallRole, CollectiveKind, KernelClass, OpClass, OpRole};
 pub use details::*;
+pub use device_times::DeviceTime;
 pub use events::*;
 pub use family::Family;
 pub use header::{DeviceProperties, Framework, Header};
@@ -29,4 +32,5 @@ pub use intervals::{Intervals, Nanos, Span, mean, median, share};
 pub use model::Trace;
 pub use name_map::NameMap;
 pub use problems::{Problem, ProblemKind, Problems, Status};
+pub use search::partition_point_near;
 pub use strings::Strings;

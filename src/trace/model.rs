@@ -3,6 +3,7 @@
 use super::batch::{Batch, Phase};
 use super::classes::{CallRole, KernelClass, OpClass, OpRole};
 use super::details::Details;
+use super::device_times::{DeviceTime, DeviceTimes};
 use super::distortions::Distortions;
 use super::events::*;
 use super::header::Header;
@@ -29,6 +30,7 @@ pub struct Trace {
     pub memory: IdVec<MemoryId, MemoryRecord>,
     pub memory_sites: Pool<MemorySiteId, MemorySite>,
     pub frames: IdVec<FrameId, Frame>,
+    pub frame_sites: Pool<FrameSiteId, Label>,
     pub others: Vec<OtherEvent>,
     pub flows: Vec<FlowEnd>,
     pub details: Details,
@@ -54,7 +56,7 @@ pub struct Trace {
     pub iterations: Vec<Span>,
     /// Whether `steps` are those.
     pub has_found_steps: bool,
-    pub device_times: IdVec<DeviceTimeId, DeviceTime>,
+    pub device_times: DeviceTimes,
     pub op_classes: IdVec<OpSiteId, OpClass>,
     pub call_roles: IdVec<CallSiteId, CallRole>,
     pub kernel_classes: IdVec<KernelSiteId, KernelClass>,
@@ -108,13 +110,18 @@ impl Trace {
     }
 
     #[inline]
+    pub fn frame_name(&self, frame: &Frame) -> Sym {
+        self.frame_sites[frame.site].name
+    }
+
+    #[inline]
     pub fn device_of(&self, kernel: &Kernel) -> Option<i64> {
         self.kernel_sites[kernel.site].device.get()
     }
 
     #[inline]
     pub fn device_time(&self, op: &Op) -> DeviceTime {
-        op.device_time.map(|id| self.device_times[id]).unwrap_or_default()
+        op.device_time.map(|id| self.device_times.get(id)).unwrap_or_default()
     }
 
     /// The thread and the span of what launched a kernel: its call, or else the op that stands for that.
@@ -193,6 +200,7 @@ impl Trace {
         let sites = self.op_sites.heap_bytes()
             + self.call_sites.heap_bytes()
             + self.kernel_sites.heap_bytes()
+            + self.frame_sites.heap_bytes()
             + self.memory_sites.heap_bytes();
         events + sites + self.threads.heap_bytes() + self.strings.heap_bytes()
     }

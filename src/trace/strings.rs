@@ -5,7 +5,7 @@ use std::ops::Index;
 
 use hashbrown::HashTable;
 
-use super::ids::{Id, Sym};
+use super::ids::{Id, Sym, widen};
 use crate::memory;
 
 /// Each distinct string once, in one buffer.
@@ -26,12 +26,6 @@ impl Default for Strings {
         strings.intern("");
         strings
     }
-}
-
-/// Spreads a stored hash over the 64 bits that the table reads.
-#[inline]
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl Strings {

@@ -1,12 +1,14 @@
 //! Renders the views that `convert` writes as files.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use rayon::prelude::*;
 
 use super::distributed::{self, CaptureView};
 use super::refusal::Refusal;
 use super::trace_view::{FILES, TraceView, ViewSet};
 use crate::analysis::ranks::Member;
 use crate::schema::Source;
+use crate::stopwatch::{Stage, timed};
 
 /// A view's name, without `.json`, and its bytes.
 pub type ViewFile = (&'static str, Vec<u8>);
@@ -18,15 +20,13 @@ pub fn file_order(name: &str) -> Option<usize> {
 
 /// The files of one trace. Views for which it has nothing are left out.
 pub fn trace_files(tables: &dyn Source, set: ViewSet) -> Result<Vec<ViewFile>> {
-    let mut files = Vec::new();
-    for (name, _, view) in FILES.iter().filter(|&&(_, smallest, _)| set == smallest || set == ViewSet::All) {
-        match view.render(tables, 1) {
-            Ok(rendered) => files.extend((!rendered.is_empty).then_some((*name, rendered.json))),
-            Err(error) if error.is::<Refusal>() => {}
-            Err(error) => return Err(error).with_context(|| format!("the view `{name}`")),
-        }
-    }
-    Ok(files)
+    let render = |(name, _, view): &(&'static str, _, TraceView)| match timed(Stage::Views, || view.render(tables, 1)) {
+        Ok(rendered) => (!rendered.is_empty).then_some(Ok((*name, rendered.json))),
+        Err(error) if error.is::<Refusal>() => None,
+        Err(error) => Some(Err(error.context(format!("the view `{name}`")))),
+    };
+    let wanted = FILES.par_iter().filter(|&&(_, smallest, _)| set == smallest || set == ViewSet::All);
+    wanted.filter_map(render).collect()
 }
 
 /// The smallest set that has the views of these names.

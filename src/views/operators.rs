@@ -123,6 +123,13 @@ impl Groups {
 /// Shapes as Python prints them: one space after each comma, and none elsewhere.
 fn spaced(shapes: Option<&str>) -> Text {
     let shapes = shapes.unwrap_or("[]");
+    let mut pairs = shapes.as_bytes().windows(2);
+    if pairs.all(|pair| (pair[0] == b',') == (pair[1] == b' ') && pair[1].is_ascii_graphic() | (pair[1] == b' '))
+        && shapes.starts_with('[')
+        && shapes.ends_with(']')
+    {
+        return shapes.into();
+    }
     let mut text = String::with_capacity(2 * shapes.len());
     for part in shapes.split(',') {
         text.push_str(part.trim());
@@ -142,7 +149,15 @@ fn groups(tables: &dyn Source, selection: &Selection) -> Result<Vec<Group>> {
         return Ok(rows.map(|row| summed_group!(row, None)).collect());
     }
     let mut groups = Groups::default();
-    tables.for_each(|row: OpShapeStatRow| {
+    select! {
+        struct ByShape from OpShapeStatRow {
+            kind: Text, name: Text, input_shapes: Option<Text>, calls: i64, host_ns: i64, self_host_ns: i64,
+            device_ns: i64, self_device_ns: i64, tensor_core_ns: i64, self_tensor_core_ns: i64,
+            tensor_core_eligible: bool, has_call_stack: bool, tensor_core_unknown_ns: Option<i64>,
+            self_tensor_core_unknown_ns: Option<i64>,
+        }
+    }
+    tables.for_each(|row: ByShape| {
         if is_listed(&row.kind, &row.name) {
             let shape = Some(spaced(row.input_shapes.as_deref()));
             groups.add(summed_group!(row, shape));

@@ -5,7 +5,7 @@ use std::fs;
 
 use tracegen::{FileNames, Spec};
 
-use crate::site::{DAY_NS, Site, night};
+use crate::site::{DAY_NS, Site, json_of, night};
 
 /// Checks that each capture is one night, and returns their sizes by night.
 fn capture_sizes(site: &Site) -> Vec<usize> {
@@ -107,4 +107,30 @@ fn the_indexes_lead_to_every_view_file() {
     }
     assert_eq!(reached.iter().filter(|path| path.ends_with("/overview.json")).count(), 4);
     assert_eq!(reached, site.files("lake/views").into_keys().collect());
+}
+
+/// Publishes what `in` gives, and returns how many rounds that took.
+fn rounds(site: &Site, flags: &str) -> u64 {
+    site.convert("--no-publish");
+    site.run(&format!("publish lake {flags}"), 0);
+    site.read_json("lake/tracemill.json")["generation"].as_u64().unwrap() - 1
+}
+
+#[test]
+fn a_capture_is_published_in_one_round_however_large() {
+    let site = Site::new();
+    Spec { ranks: 300, ..night(0) }.write_capture(site.path("in")).unwrap();
+    // The rows outweigh a round's share of this, so most are read from their stagings again.
+    assert_eq!(rounds(&site, "--memory 32M"), 1);
+    assert_eq!(capture_sizes(&site), [300]);
+    site.assert_as_if_converted_at_once();
+}
+
+#[test]
+fn workers_of_one_run_that_are_no_capture_fill_several_rounds() {
+    let site = Site::new();
+    for number in 0..300 {
+        site.write(format!("in/host_{number}.pt.trace.json"), json_of(&night(number)));
+    }
+    assert!(rounds(&site, "--memory 32M") > 2);
 }

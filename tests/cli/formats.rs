@@ -9,8 +9,8 @@ use tempfile::TempDir;
 use crate::serve::Server;
 use crate::support::{convert, project, rows, stdout, tracemill};
 
-/// Two synthetic ranks with two steps each, and a file that is no trace.
-const FORMAT_1: &str = "tests/fixtures/format-1";
+/// Each holds two synthetic ranks with two steps, and a file that is no trace.
+const FIXTURES: [&str; 2] = ["tests/fixtures/format-1", "tests/fixtures/format-2"];
 
 fn copy_of(fixture: &str) -> TempDir {
     let (source, copy) = (project(fixture), TempDir::new().unwrap());
@@ -28,8 +28,18 @@ fn query(lake: &Path, query: &str) -> Vec<Value> {
 }
 
 #[test]
-fn format_1_is_queried_and_served() {
-    let lake = copy_of(FORMAT_1);
+fn every_format_is_queried_and_served() {
+    FIXTURES.into_iter().for_each(is_queried_and_served);
+}
+
+#[test]
+fn every_format_is_added_to_and_keeps_its_rows() {
+    FIXTURES.into_iter().for_each(is_added_to_and_keeps_its_rows);
+}
+
+fn is_queried_and_served(fixture: &str) {
+    let lake = copy_of(fixture);
+    tracemill().arg("verify").arg(lake.path()).assert().success();
     assert_eq!(query(lake.path(), "SELECT step FROM steps").len(), 4);
     let kernels = rows(lake.path(), "kernels").len();
     assert!(kernels > 0);
@@ -44,19 +54,19 @@ fn format_1_is_queried_and_served() {
     }
 }
 
-#[test]
-fn format_1_is_added_to_and_keeps_its_rows() {
-    let lake = copy_of(FORMAT_1);
+fn is_added_to_and_keeps_its_rows(fixture: &str) {
+    let lake = copy_of(fixture);
     convert(&project("data/synthetic-gpu"), lake.path()).assert().success();
     assert_eq!(rows(lake.path(), "traces").len(), 5);
     for table in ["traces", "steps", "op_stats", "collectives", "ops"] {
-        let (before, now) = (rows(&project(FORMAT_1), table), rows(lake.path(), table));
+        let (before, now) = (rows(&project(fixture), table), rows(lake.path(), table));
         assert!(!before.is_empty(), "{table}");
         for old in before {
             let is_kept = |row: &Value| old.as_object().unwrap().iter().all(|(column, value)| row[column] == *value);
             assert!(now.iter().any(is_kept), "{table}: {old}");
         }
     }
+    tracemill().arg("verify").arg(lake.path()).assert().success();
 }
 
 #[test]

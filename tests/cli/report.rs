@@ -6,6 +6,7 @@ use std::path::Path;
 use base64::Engine;
 use regex::Regex;
 
+use crate::site::Site;
 use crate::support::{convert, project, rows, stderr, stdout, tracemill};
 
 /// The addresses of the packed pages, and the text of all pages.
@@ -66,4 +67,21 @@ fn a_report_holds_what_was_chosen_and_what_fits() {
 
     assert!(stderr(report(lake, &["--run", "nothing"]).code(2)).contains("no run `nothing`"));
     assert!(stderr(report(lake, &["--max-mb", "0.1"]).code(2)).contains("raise --max-mb"));
+}
+
+#[test]
+fn of_a_large_capture_a_report_holds_the_straggler_and_the_first_ranks() {
+    let site = Site::new();
+    let straggler = Some(tracegen::Straggler { rank: 4, delay: std::time::Duration::from_millis(5) });
+    tracegen::Spec { ranks: 6, straggler, layers: 1, ..Default::default() }.write_capture(site.path("in")).unwrap();
+    site.convert("");
+    for (most, expected) in [("1", &[4][..]), ("3", &[0, 1, 4]), ("6", &[0, 1, 2, 3, 4, 5])] {
+        let file = stdout(report(&site.path("lake"), &["--max-ranks", most]).success());
+        let (addresses, mut held) = (pages(&file).0, site.rows("traces"));
+        held.retain(|row| addresses.contains(&format!("trace={}", row["trace_id"].as_str().unwrap())));
+        let mut ranks: Vec<_> = held.iter().map(|row| row["rank"].as_i64().unwrap()).collect();
+        ranks.sort();
+        assert_eq!(ranks, expected);
+        assert_eq!(file.contains(&format!("{} of 6 traces", 6 - ranks.len())), ranks.len() < 6);
+    }
 }

@@ -13,10 +13,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from lakes import content, differences, files, generate, rows, write_noisy_trace
 from serving import serving
-from support import finish, refusal, run, start, tracemill
+from support import DATA, finish, refusal, run, start, tracemill
 
 SEED = os.environ.get("TRACEMILL_SEED", "0")
 PICKED = os.environ.get("TRACEMILL_DAMAGE", "1")
@@ -405,3 +406,15 @@ def test_a_staging_of_a_newer_format_stops_nobody_and_outlives_a_repair(sample, 
     assert_mended(sample, staged)
     tracemill("remove", staged, "--run=late")
     assert marker.read_bytes() == newer and ops.exists()
+
+
+def test_a_copy_that_another_program_has_written_again_is_read(tmp_path):
+    lake = tmp_path / "lake"
+    tracemill("convert", DATA / "synthetic-gpu", "-o", lake)
+    before = tracemill("summary", lake)
+    shutil.rmtree(lake / "_state")
+    for file in lake.glob("*/*.parquet"):
+        pq.write_table(pq.read_table(file), file, compression="zstd", data_page_version="2.0")
+    assert tracemill("summary", lake) == before
+    tracemill("verify", lake, "--repair")
+    assert tracemill("summary", lake) == before

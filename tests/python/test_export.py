@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 
 import duckdb
@@ -48,3 +49,22 @@ def test_jax_and_tensorflow_keep_their_steps(tmp_path):
     tracemill("convert", tmp_path / "exports", "-o", tmp_path / "again", "--views", "none")
     sql = f"SELECT run, step FROM '{tmp_path}/{{}}/steps/*.parquet' ORDER BY ALL"
     assert duckdb.sql(sql.format("again")).fetchall() == duckdb.sql(sql.format("lake")).fetchall() != []
+
+
+def test_a_step_of_a_long_trace_has_all_its_rows(tmp_path):
+    """Each table has several row groups, most of which the export passes over."""
+    events = [{"ph": "X", "cat": "python_function", "name": "main", "pid": 1, "tid": 1, "ts": 0, "dur": 3_100_000}]
+    for step in range(30):
+        mark = {"cat": "user_annotation", "name": f"ProfilerStep#{step}", "ts": step * 100_000, "dur": 100_000}
+        events.append(events[0] | mark)
+    for start in range(0, 3_000_000, 10):
+        events.append(events[0] | {"cat": "cpu_op", "name": "aten::mm", "ts": start + 1, "dur": 5})
+        events.append(events[0] | {"name": "forward", "ts": start, "dur": 8})
+    (tmp_path / "long.json").write_text(json.dumps({"traceEvents": events}))
+    tracemill("convert", tmp_path / "long.json", "-o", tmp_path / "lake", "--views", "none")
+    (trace,) = traces(tmp_path / "lake")
+    # Step 13 lies across the end of the first row group.
+    for step in (0, 13, 29):
+        tracemill("export", tmp_path / "lake", trace["trace_id"], "--step", str(step), "-o", tmp_path / "step.json")
+        names = Counter(event["name"] for event in json.loads((tmp_path / "step.json").read_text())["traceEvents"])
+        assert (names["aten::mm"], names["forward"], names["main"]) == (10_000, 10_000, 1)

@@ -76,8 +76,9 @@ fn exposed_copies(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
 }
 
 fn tensor_cores(evidence: &Evidence, step: MeanStep) -> Option<FindingRow> {
+    let properties = evidence.trace.header.devices_by_id();
     // NVIDIA's have them from 7.0 on. AMD's Instinct devices say 9.
-    let has_them = |device| evidence.trace.header.device(device)?.compute_capability.filter(|&(major, _)| major >= 7);
+    let has_them = |device| properties(device)?.compute_capability.filter(|&(major, _)| major >= 7);
     let (major, _) = evidence.devices.iter().filter(|row| row.kernel_count > 0).find_map(|row| has_them(row.device))?;
     if evidence.kernels.iter().any(|row| row.uses_tensor_cores == Some(true)) {
         return None;

@@ -39,7 +39,7 @@ pub fn add(context: &Context, evidence: &Evidence, rows: &mut Vec<FindingRow>) {
         let waits = waits.take_if(|_| &*row.rule == "host_bound");
         row.conclude(outlook.as_ref(), shared.into_iter().chain(waits).chain(notes.into_iter().flatten()));
         if &*row.rule == "startup" {
-            row.gain_ns = context.replay.startup_gain(context.trace);
+            row.gain_ns = context.replay().startup_gain(context.trace);
         }
     }
 }
@@ -47,7 +47,7 @@ pub fn add(context: &Context, evidence: &Evidence, rows: &mut Vec<FindingRow>) {
 /// A step's critical path can end in kernels that the next step's host time hides, as when the host never waits.
 fn is_tuning_futile(context: &Context, evidence: &Evidence) -> bool {
     let Some((name, _)) = longest_on_path(evidence) else { return false };
-    let mut edit = Edit::new(&context.host, &context.replay);
+    let mut edit = Edit::new(&context.host, context.replay());
     edit.faster(name, 2.0) && outlook(context, edit).is_some_and(|outlook| !outlook.matters())
 }
 
@@ -55,7 +55,7 @@ fn is_tuning_futile(context: &Context, evidence: &Evidence) -> bool {
 /// have findings of their own, the gain is theirs.
 fn own_to_host(context: &Context, gain: Nanos, gain_of: impl Fn(&str) -> Option<Nanos>) -> Nanos {
     let beyond_loader = gain_of("dataloader").and_then(|loader| {
-        let mut both = Edit::new(&context.host, &context.replay);
+        let mut both = Edit::new(&context.host, context.replay());
         [Cause::Host, Cause::Dataloader].into_iter().for_each(|cause| both.without(cause));
         Some(outlook(context, both)?.gain - loader)
     });
@@ -88,7 +88,7 @@ fn notes(trace: &Trace, row: &FindingRow, outlook: &Outlook) -> [Option<String>;
 }
 
 fn outlook(context: &Context, fix: Edit) -> Option<Outlook> {
-    let (graph, baseline) = (&context.replay.graph, context.replay.baseline.as_ref().ok()?);
+    let (graph, baseline) = (&context.replay().graph, context.replay().baseline.as_ref().ok()?);
     let timing = fix.refusal().is_none().then(|| fix.finish())?;
     let (before, settled) = (baseline.settled.mean()?, baseline.steps.settle(graph, &timing));
     let limit = baseline.steps.main_limit(graph, &timing, &settled);
@@ -96,7 +96,8 @@ fn outlook(context: &Context, fix: Edit) -> Option<Outlook> {
 }
 
 /// The gaps are no part of the steps, so this gain is in the time from one step to the next.
-fn without_step_gaps(Context { trace, host, replay, .. }: &Context) -> Option<Outlook> {
+fn without_step_gaps(context @ Context { trace, host, .. }: &Context) -> Option<Outlook> {
+    let replay = context.replay();
     let (baseline, mut edit) = (replay.baseline.as_ref().ok()?, Edit::new(host, replay));
     serving::around_gaps(trace).for_each(|pair| edit.without_host_in(Span::new(pair[0].host.end, pair[1].host.start)));
     let period = |timing| baseline.steps.settle(&replay.graph, timing).periods.mean();
@@ -107,8 +108,8 @@ fn without_step_gaps(Context { trace, host, replay, .. }: &Context) -> Option<Ou
 
 /// `None` where the trace does not tell what the fix would change.
 fn fix<'a>(context: &'a Context, evidence: &Evidence, rule: &str) -> Option<Edit<'a>> {
-    context.replay.baseline.as_ref().ok()?;
-    let (trace, mut edit) = (context.trace, Edit::new(&context.host, &context.replay));
+    context.replay().baseline.as_ref().ok()?;
+    let (trace, mut edit) = (context.trace, Edit::new(&context.host, context.replay()));
     match rule {
         "dataloader" => edit.without(Cause::Dataloader),
         "host_bound" => edit.without(Cause::Host),

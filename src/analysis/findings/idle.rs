@@ -204,11 +204,12 @@ fn low_utilization(evidence: &Evidence, explained: Nanos) -> Option<FindingRow> 
     const MOST_NAMED: usize = 8;
     let working = evidence.devices.iter().filter(|row| row.kernel_count > 0);
     // The device may have been busy, or would have been, in the idle time that is the trace's doing.
-    let surely_unused = |device: &DeviceRow| {
-        let excused =
-            evidence.idle.iter().filter(|row| row.device == device.device && has_cause(row, &Cause::OF_THE_TRACE));
-        device.window_ns - device.busy_ns - sum(excused.map(|row| row.idle_ns))
-    };
+    let mut excused: BTreeMap<_, Nanos> = BTreeMap::new();
+    for row in evidence.idle.iter().filter(|row| has_cause(row, &Cause::OF_THE_TRACE)) {
+        let total = excused.entry(row.device).or_default();
+        *total = total.saturating_add(row.idle_ns);
+    }
+    let surely_unused = |row: &DeviceRow| row.window_ns - row.busy_ns - excused.get(&row.device).unwrap_or(&0);
     let low: Vec<_> = working.filter(|row| surely_unused(row) > row.window_ns / 2).collect();
     let best = low.iter().max_by_key(|row| row.busy_ns)?;
     let unused = mean(surely_unused(best), evidence.trace.complete_steps().count() as i64)?;

@@ -120,7 +120,8 @@ fn room_needed(request: i64) -> i64 {
 fn memory_headroom(evidence: &Evidence) -> Option<FindingRow> {
     let peaks =
         evidence.memory_peaks.iter().filter(|row| row.before_capture && row.device_type.as_deref() == Some("gpu"));
-    let sized = peaks.filter_map(|row| Some((row, evidence.trace.header.device(row.device)?.memory_bytes?)));
+    let properties = evidence.trace.header.devices_by_id();
+    let sized = peaks.filter_map(|row| Some((row, properties(row.device)?.memory_bytes?)));
     let tight = sized.filter(|&(row, total)| total > 0 && row.peak_bytes as f64 > 0.9 * total as f64);
     let (row, total) = tight.max_by_key(|(row, _)| row.peak_bytes)?;
     let message = format!(

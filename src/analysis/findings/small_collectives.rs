@@ -64,7 +64,7 @@ pub fn bucket(context: &Context, evidence: &Evidence, edit: &mut Edit) -> Option
     let mut durations: Vec<Nanos> = rows.iter().map(|row| row.duration_ns).collect();
     let saved = *durations.select_nth_unstable(rows.len() / 4).1 as f64 * (1.0 - kept);
     let starts: HashSet<Nanos> = rows.iter().map(|row| row.start_ns).collect();
-    let tasks = context.replay.graph.tasks.with_ids();
+    let tasks = context.replay().graph.tasks.with_ids();
     for (id, task) in tasks.filter(|(_, task)| task.work == Work::Communication && starts.contains(&task.span.start)) {
         edit.scale_task(id, (1.0 - saved / task.span.duration().max(1) as f64).max(kept));
         let Some(kernel) = trace.kernels.get(id.index()) else { continue };

@@ -63,8 +63,8 @@ fn place(trace: &Trace, thread: ThreadId, time: Nanos) -> Option<(Sym, Option<Sy
         [..trace.frames.partition_point(|frame| (frame.thread, frame.span.start) < (thread, time))];
     let outwards = std::iter::successors(begun.last(), |frame| Some(&trace.frames[frame.parent?]));
     let mut open = outwards.take(DEEPEST).filter(|frame| frame.thread == thread && frame.span.end >= time);
-    let is_built_in = |frame: &Frame| trace.strings[frame.label.name].starts_with("<built-in");
+    let is_built_in = |frame: &Frame| trace.strings[trace.frame_name(frame)].starts_with("<built-in");
     let innermost = open.next()?;
     let caller = open.find(|frame| !is_built_in(frame)).filter(|_| is_built_in(innermost));
-    Some((innermost.label.name, caller.map(|caller| caller.label.name)))
+    Some((trace.frame_name(innermost), caller.map(|caller| trace.frame_name(caller))))
 }

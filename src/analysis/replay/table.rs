@@ -36,7 +36,8 @@ pub fn rows(context: &Context) -> Vec<ReplayRow> {
     timed(Stage::Replay, || (!context.trace.steps.is_empty()).then(|| row(context)).into_iter().collect())
 }
 
-fn row(Context { host, streams, replay, .. }: &Context) -> ReplayRow {
+fn row(context @ Context { host, streams, .. }: &Context) -> ReplayRow {
+    let replay = context.replay();
     let baseline = match &replay.baseline {
         Ok(baseline) => baseline,
         Err(reason) => return ReplayRow { reason: Some((*reason).into()), ..ReplayRow::default() },

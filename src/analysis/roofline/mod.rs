@@ -13,7 +13,9 @@ pub use self::costs::{Costs, Demand};
 use self::formulas::Work;
 use self::lists::Lists;
 use crate::knowledge::{Formula, Peaks, Rules};
-use crate::trace::{CopyDirection, DeviceTime, Id, IdVec, KernelKind, NameMap, Op, OpId, OpKind, OpSiteId, Trace};
+use crate::trace::{
+    CopyDirection, DeviceTime, Id, IdVec, KernelKind, NameMap, Op, OpId, OpKind, OpSiteId, OptFloat, Trace,
+};
 
 #[derive(Clone, Copy)]
 struct Site {
@@ -33,7 +35,7 @@ pub struct Roofline {
     /// Whether each op is the one of its nest that counts. Empty if none does.
     counts: Vec<bool>,
     /// By [`Op::device_time`]. See [`Roofline::flops_share`].
-    flops_shares: Vec<Option<f64>>,
+    flops_shares: Vec<OptFloat>,
     peaks: Option<Peaks>,
     transfers: HashSet<OpId>,
 }
@@ -49,7 +51,7 @@ impl Roofline {
             |site| roofline.site(site).is_some_and(|site| matches!(site.formula, Some(Formula::Lists { .. })));
         let mut lists = Lists::new(trace, rules, on_lists);
         roofline.counts = vec![false; trace.ops.len()];
-        roofline.flops_shares = vec![None; trace.device_times.len()];
+        roofline.flops_shares = vec![OptFloat::NONE; trace.device_times.count()];
         let mut counted: Option<(&Op, Option<f64>)> = None;
         for (id, op) in trace.ops.with_ids() {
             let mut outer = counted.filter(|(outer, _)| is_beneath(op, outer));
@@ -70,7 +72,7 @@ impl Roofline {
                 counted = outer;
             }
             if let Some(((_, flops_share), time)) = outer.zip(op.device_time) {
-                roofline.flops_shares[time.index()] = flops_share;
+                roofline.flops_shares[time.index()] = flops_share.into();
             }
         }
         Roofline { peaks, transfers, ..roofline }
@@ -127,7 +129,7 @@ impl Roofline {
     /// multiplies no matrices, and on an unknown device. `None` without a formula, or a peak for its type.
     #[inline]
     pub fn flops_share(&self, op: &Op) -> Option<f64> {
-        *self.flops_shares.get(op.device_time?.index())?
+        self.flops_shares.get(op.device_time?.index())?.get()
     }
 
     pub fn has_peaks(&self) -> bool {
@@ -169,7 +171,8 @@ fn peaks_of(trace: &Trace, rules: &Rules) -> Option<Peaks> {
     }
     devices.sort_unstable();
     devices.dedup();
-    let name = |device| trace.header.device(device).and_then(|device| device.name.as_deref()).unwrap_or_default();
+    let properties = trace.header.devices_by_id();
+    let name = |device| properties(device).and_then(|device| device.name.as_deref()).unwrap_or_default();
     let mut all = devices.into_iter().map(|device| rules.device_peaks(name(device)));
     let first = all.next()??;
     all.all(|peaks| peaks == Some(first)).then_some(first)

@@ -271,3 +271,29 @@ fn counters_find_their_op_by_order_or_by_their_kernel() {
     events.extend([kernel("gemm", 1, 100..101), kernel("gemm", 2, 200..201)]);
     assert_eq!(found(&events).as_deref(), Some("aten::mm"));
 }
+
+#[test]
+fn the_idle_time_of_a_device_is_the_same_among_many() {
+    for seed in 0..8 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut host, mut work) = (vec![step(1, 0..20_100)], Vec::new());
+        for index in 0..2000 {
+            // Some ops cross the next ones.
+            let (start, length) = (10 * index, *random.choice(&[4, 8, 8, 35]).unwrap());
+            host.push(op(random.choice(["aten::mm", "aten::add", LOADER]).unwrap(), start..start + length));
+            if random.u8(..10) == 0 {
+                host.push(launch(index, start + 1..start + 2));
+                let device = random.i64(0..40);
+                work.push((device, kernel("k", index, start + 3..start + 5).with("pid", device).arg("device", device)));
+            }
+        }
+        let of_first = |devices: i64| {
+            let work = work.iter().filter(|(device, _)| *device < devices).map(|(_, event)| event);
+            let events: Vec<_> = host.iter().chain(work).map(|event| Event(event.0.clone())).collect();
+            convert(&events).rows::<IdleRow>().into_iter().filter(|row| row.device < Some(3)).collect::<Vec<_>>()
+        };
+        let among_few = of_first(3);
+        assert!(among_few.iter().any(|row| &*row.cause == "dataloader"));
+        assert_eq!(of_first(40), among_few, "seed {seed}");
+    }
+}

@@ -12,7 +12,7 @@ use super::request::Reanalysis;
 use crate::analysis::{Options, Settings};
 use crate::batch::budget::MemoryPool;
 use crate::batch::identify::{self, NamedTrace};
-use crate::batch::stage::{label_rows, write_trace};
+use crate::batch::stage::{label_rows, write_events, write_trace};
 use crate::formats::{self, Budget};
 use crate::lake::{
     self, Files, Inbox, Inputs, Keys, Lake, Mode, NewTrace, Recipe, Revises, TableSet, TraceEntry, TraceRecord,
@@ -192,7 +192,8 @@ impl Reviser<'_> {
             let trace = analyse(plan, held, naming, &now, budget)?;
             let shortfall = formats::shortfall(&trace.tables.trace);
             let mut staging = inbox.begin_revision(&held.record);
-            write_trace(&mut staging, trace, &recipe, held.record.stamp, held.revises(false))?;
+            let files = write_events(&staging, &trace.tables.events(), &trace.keys.trace_id, &recipe)?;
+            write_trace(&mut staging, (trace, files), &recipe, held.record.stamp, held.revises(false))?;
             staging.finish(Vec::new(), Mode::Refresh).map(|_| shortfall)
         })
     }

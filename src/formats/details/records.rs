@@ -47,8 +47,8 @@ pub fn overheads(trace: &Trace) -> Vec<(Span, Sym)> {
     let long = trace.frames.iter().filter(|frame| frame.span.duration() >= LONG);
     let ops = LazyCell::new(|| Span::around(trace.ops.iter().map(|op| op.span)));
     let meets_ops = |span: Span| ops.is_some_and(|ops| ops.start < span.end && span.start < ops.end);
-    let edges = long.filter(|frame| is_edge(&trace.strings[frame.label.name]) && meets_ops(frame.span));
-    events.chain(edges.map(|frame| (frame.span, frame.label.name))).collect()
+    let edges = long.filter(|frame| is_edge(&trace.strings[trace.frame_name(frame)]) && meets_ops(frame.span));
+    events.chain(edges.map(|frame| (frame.span, trace.frame_name(frame)))).collect()
 }
 
 pub fn launched_kernels(trace: &mut Trace) -> HashMap<CallSiteId, Sym> {

@@ -36,6 +36,15 @@ fn scaled(text: &[u8], scale: i64) -> Option<(i128, bool)> {
 
 /// Microseconds in any decimal form, as nanoseconds.
 pub fn nanos(micros: &[u8]) -> Option<i64> {
+    let (whole, rest) = micros.split_at(micros.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    if let (1..=16, Some(fraction @ ([] | [_] | [_, _] | [_, _, _]))) =
+        (whole.len(), if rest.is_empty() { Some(rest) } else { rest.strip_prefix(b".") })
+        && fraction.iter().all(u8::is_ascii_digit)
+    {
+        let digits = whole.iter().chain(fraction).fold(0, |value, digit| value * 10 + u64::from(digit - b'0'));
+        let value = digits * POWERS[3 - fraction.len()];
+        return (i128::from(value) < TIME_LIMIT).then_some(value as i64);
+    }
     let (value, _) = scaled(micros, 3)?;
     (value.abs() < TIME_LIMIT).then_some(value as i64)
 }
@@ -172,6 +181,7 @@ mod tests {
             let padded = |text: &str| format!("{text},{:40}", "").into_bytes();
             for text in [whole.clone(), format!("{whole}.{fraction}")] {
                 assert_eq!(leading_nanos(&padded(&text)), nanos(text.as_bytes()).map(|value| (value, text.len())));
+                assert_eq!(nanos(text.as_bytes()), nanos(format!("{text}e0").as_bytes()));
             }
             for text in [format!("-{whole}"), whole] {
                 assert_eq!(leading_integer(&padded(&text)), text.parse().ok().map(|value| (value, text.len())));

@@ -17,7 +17,7 @@ fn byte(bytes: &[u8], at: usize) -> Result<u8, Stop> {
 }
 
 /// The first quote, backslash or control byte from `at` on.
-#[inline]
+#[inline(always)]
 fn next_special(bytes: &[u8], mut at: usize) -> Result<usize, Stop> {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     while let Some(word) = bytes[at..].first_chunk() {
@@ -64,7 +64,7 @@ pub fn escape(bytes: &[u8], at: usize) -> Result<(char, usize), Stop> {
 }
 
 /// The end of the string whose opening quote is at `at`.
-#[inline]
+#[inline(always)]
 pub fn string_end(bytes: &[u8], at: usize) -> Result<usize, Stop> {
     let mut at = at + 1;
     loop {
@@ -77,6 +77,7 @@ pub fn string_end(bytes: &[u8], at: usize) -> Result<usize, Stop> {
     }
 }
 
+#[inline]
 fn number_end(bytes: &[u8], mut at: usize) -> Result<usize, Stop> {
     let digits = |mut at: usize| {
         if !byte(bytes, at)?.is_ascii_digit() {
@@ -156,7 +157,7 @@ fn items(
 }
 
 /// The key whose opening quote is at `at`, and the start of its value.
-#[inline]
+#[inline(always)]
 pub fn key(bytes: &[u8], at: usize) -> Result<(Range<usize>, usize), Stop> {
     if byte(bytes, at)? != b'"' {
         return Err(Stop::Invalid);

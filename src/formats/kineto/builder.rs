@@ -54,7 +54,7 @@ pub enum Target {
     Op(OpSiteId),
     Call(CallSiteId),
     Kernel(KernelSiteId),
-    Frame(Label),
+    Frame(FrameSiteId),
     Memory(MemorySiteId),
     Flow {
         kind: FlowKind,
@@ -149,11 +149,11 @@ impl Builder {
                     .add(Kernel { span, thread, site, correlation, external_id, ..Kernel::default() })
                     .index()
             }
-            Target::Frame(label) => {
+            Target::Frame(site) => {
                 let frame = Frame {
                     span: self.span(template, numbers),
                     thread,
-                    label,
+                    site,
                     python_id: small(Slot::PythonId),
                     python_parent_id: small(Slot::PythonParentId),
                     event_index: small(Slot::EventIndex),

@@ -4,9 +4,9 @@
 //! keeps each such text once, as a *pattern* with holes for those numbers, beside the template that it gave. Taking an
 //! event is then a comparison and a few numbers: no keys are parsed, and nothing is hashed or interned.
 //!
-//! The pattern that followed last time is tried first. Patterns form a radix tree, in which each forks off the one
-//! that shares most of its start, so after a mismatch the comparison goes on where it stopped. Only a text that
-//! matches a pattern to its end is taken, so a miss costs time and never changes a result.
+//! Whole steps repeat too, so the pattern that came next in the same stretch of events is tried first. Patterns form a
+//! radix tree, in which each forks off the one that shares most of its start, so after a mismatch the comparison goes on
+//! where it stopped. Only a text that matches a pattern to its end is taken, so a miss costs time and never changes a result.
 
 use foldhash::HashMap;
 
@@ -26,6 +26,8 @@ const FIRST_HOLE: u8 = 0x10;
 const SIZE_LIMIT: usize = 24 << 20;
 const LONGEST_PATTERN: usize = 1 << 15;
 const MOST_HOLES: usize = 7;
+/// How many events back a stretch can be found again.
+const RECENT: usize = 1 << 17;
 
 #[derive(Clone, Copy)]
 struct Pattern {
@@ -36,8 +38,8 @@ struct Pattern {
     /// The pattern that it forks off, and the number of bytes that they share.
     parent: u32,
     shared: u16,
-    /// The pattern of the event that came next, last time.
-    next: u32,
+    /// Its last place in [`TemplateCache::recent`].
+    last_seen: u32,
     template: Template,
 }
 
@@ -48,7 +50,11 @@ pub struct TemplateCache {
     patterns: Vec<Pattern>,
     /// By pattern, place and byte: the pattern that has that byte in that place instead.
     forks: HashMap<(u32, u16, u8), u32>,
-    last: u32,
+    /// The patterns of the last events, as a ring, and the place for the next.
+    recent: Vec<u32>,
+    now: usize,
+    /// The place of the event that the next is expected to repeat.
+    expected: usize,
 }
 
 /// All holes share a key, because a number in the input does not say which hole it fills.
@@ -105,7 +111,7 @@ fn common_prefix(left: &[u8], right: &[u8]) -> Option<usize> {
 
 impl TemplateCache {
     pub fn heap_bytes(&self) -> usize {
-        self.texts.len() + size_of_val(self.patterns.as_slice()) + self.forks.capacity() * 13
+        self.texts.len() + size_of_val(self.patterns.as_slice()) + self.forks.capacity() * 13 + 4 * self.recent.len()
     }
 
     /// Adds the known events that `input` starts with to `builder`, and returns their length. `input` ends in zeros.
@@ -114,11 +120,12 @@ impl TemplateCache {
             #[inline(always)]
             || {
                 let mut rest = input;
-                while let Some(last) = self.patterns.get(self.last as usize) {
-                    let mut numbers = Numbers::default();
-                    let Some((found, after)) = self.find(last.next, rest, &mut numbers) else { break };
+                while !self.patterns.is_empty() {
+                    let (guess, mut numbers) =
+                        (self.recent.get(self.expected).copied().unwrap_or(0), Numbers::default());
+                    let Some((found, after)) = self.find(guess, rest, &mut numbers) else { break };
                     builder.add(&self.patterns[found as usize].template, &numbers);
-                    self.follow(found);
+                    self.follow(found, found == guess);
                     rest = after;
                 }
                 input.len() - rest.len()
@@ -126,9 +133,16 @@ impl TemplateCache {
         )
     }
 
-    fn follow(&mut self, pattern: u32) {
-        self.patterns[self.last as usize].next = pattern;
-        self.last = pattern;
+    /// Unless the stretch goes on, what followed the pattern last time is expected next.
+    #[inline(always)]
+    fn follow(&mut self, pattern: u32, goes_on: bool) {
+        let last_seen = std::mem::replace(&mut self.patterns[pattern as usize].last_seen, self.now as u32);
+        self.expected = (if goes_on { self.expected } else { last_seen as usize } + 1) % RECENT;
+        match self.recent.get_mut(self.now) {
+            Some(oldest) => *oldest = pattern,
+            None => self.recent.push(pattern),
+        }
+        self.now = (self.now + 1) % RECENT;
     }
 
     /// The pattern that `input` starts with, and the input after it. `id` is tried first.
@@ -175,7 +189,8 @@ impl TemplateCache {
     pub fn learn(&mut self, text: &[u8], template: Template, holes: &[Hole]) {
         let is_plain = |hole: &Hole| {
             let (digits, mut padded) = (&text[hole.place.clone()], [0; PADDING]);
-            padded.iter_mut().zip(digits).for_each(|(byte, digit)| *byte = *digit);
+            let Some(start) = padded.get_mut(..digits.len()) else { return false };
+            start.copy_from_slice(digits);
             fill(hole.slot as usize, &padded).is_some_and(|(_, length)| length == digits.len())
         };
         if text.len() > LONGEST_PATTERN || holes.len() > MOST_HOLES || !holes.iter().all(is_plain) {
@@ -199,8 +214,8 @@ impl TemplateCache {
         let id = self.patterns.len() as u32;
         match self.hang(start, usize::from(stops[holes.len()])) {
             Some((parent, shared)) => {
-                self.patterns.push(Pattern { text: start as u32, stops, parent, shared, next: id, template });
-                self.follow(id);
+                self.patterns.push(Pattern { text: start as u32, stops, parent, shared, last_seen: 0, template });
+                self.follow(id, true);
             }
             None => self.texts.truncate(start + PADDING),
         }

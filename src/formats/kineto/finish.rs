@@ -117,7 +117,11 @@ pub fn for_each_span(trace: &mut Trace, mut visit: impl FnMut(&mut Span)) {
     trace.ops.iter_mut().for_each(|op| visit(&mut op.span));
     trace.calls.iter_mut().for_each(|call| visit(&mut call.span));
     trace.kernels.iter_mut().for_each(|kernel| visit(&mut kernel.span));
-    trace.frames.iter_mut().for_each(|frame| visit(&mut frame.span));
+    for frame in trace.frames.iter_mut() {
+        let mut span = frame.span;
+        visit(&mut span);
+        frame.span = span;
+    }
     for record in trace.memory.iter_mut() {
         let mut span = Span::at(record.time, 0);
         visit(&mut span);

@@ -177,6 +177,7 @@ struct EventReader<'a> {
 }
 
 impl<'a> EventReader<'a> {
+    #[inline(always)]
     fn member(&self, member: &Member) -> (&'a str, Value<'a>) {
         (
             &self.source[member.key.clone()],
@@ -355,7 +356,7 @@ impl<'a> EventReader<'a> {
             "Ev Idx" | "Profiler Event Index" => this.slot(Slot::EventIndex, value),
             _ => false,
         });
-        Target::Frame(Label { args, ..label })
+        Target::Frame(self.trace.frame_sites.intern(Label { args, ..label }))
     }
 
     fn launch_id(&mut self, key: &str, value: Value<'a>) -> bool {

@@ -49,7 +49,7 @@ fn literal_stack(stack: &str) -> Option<String> {
 
 /// PyTorch has written paths without escaping them. That is valid JSON where each folder begins with the right letter.
 pub fn mend_windows_paths(trace: &mut Trace) {
-    let Trace { frames, op_sites, ops, strings, problems, .. } = trace;
+    let Trace { frames, frame_sites, op_sites, ops, strings, problems, .. } = trace;
     // Looking at each distinct text is much less work than looking at each frame.
     let has_control = |bytes: &[u8]| bytes.iter().fold(false, |found, &byte| found | (byte < b' '));
     let suspects = (0..strings.count()).map(Sym::new).filter(|&text| has_control(strings.bytes(text)));
@@ -58,9 +58,10 @@ pub fn mend_windows_paths(trace: &mut Trace) {
         return;
     }
     let mended: HashMap<Sym, Sym> = literals.iter().map(|(text, literal)| (*text, strings.intern(literal))).collect();
-    let mend = |text: &mut Sym| mended.get(text).map(|&literal| *text = literal).is_some();
+    let mend = |text: &mut Sym| *text = mended.get(text).copied().unwrap_or(*text);
     let in_stacks = ops.iter().filter(|op| op_sites[op.site].call_stack.is_some_and(|it| mended.contains_key(&it)));
-    let count = in_stacks.count() + frames.iter_mut().map(|it| usize::from(mend(&mut it.label.name))).sum::<usize>();
-    op_sites.update(|site| site.call_stack.iter_mut().for_each(|stack| _ = mend(stack)));
+    let count = in_stacks.count() + frames.iter().filter(|it| mended.contains_key(&frame_sites[it.site].name)).count();
+    frame_sites.update(|site| mend(&mut site.name));
+    op_sites.update(|site| site.call_stack.iter_mut().for_each(mend));
     problems.count(&WINDOWS_PATH, count);
 }

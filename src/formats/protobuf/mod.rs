@@ -97,6 +97,7 @@ impl<'a> Message<'a> {
     }
 
     /// The first field of this number.
+    #[inline]
     pub fn field(self, number: u32) -> Option<Value<'a>> {
         self.into_iter().find(|field| field.0 == number).map(|(_, value)| value)
     }
@@ -190,14 +191,24 @@ impl<'a> Value<'a> {
     #[inline]
     pub fn text(self) -> Cow<'a, str> {
         let bytes = self.bytes();
-        str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+        simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
     }
 }
 
-#[inline]
+#[inline(always)]
 fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let mut rest = *bytes;
-    prost::encoding::decode_varint(&mut rest).ok().inspect(|_| *bytes = rest)
+    if let [byte @ ..0x80, rest @ ..] = *bytes {
+        *bytes = rest;
+        return Some(u64::from(*byte));
+    }
+    let (value, length) = long_varint(bytes)?;
+    *bytes = &bytes[length..];
+    Some(value)
+}
+
+fn long_varint(bytes: &[u8]) -> Option<(u64, usize)> {
+    let mut rest = bytes;
+    prost::encoding::decode_varint(&mut rest).ok().map(|value| (value, bytes.len() - rest.len()))
 }
 
 pub struct Fields<'a>(Message<'a>);
@@ -213,11 +224,14 @@ impl<'a> IntoIterator for Message<'a> {
 
 impl<'a> Fields<'a> {
     /// `Err(true)` if more bytes could have completed the field.
-    #[inline]
+    #[inline(always)]
     fn field(&mut self) -> Result<(u32, Value<'a>), bool> {
         let Message { bytes, wire, is_cut } = &mut self.0;
         let start = *bytes;
-        let number = |bytes: &mut &[u8]| varint(bytes).ok_or(bytes.len() < 10);
+        #[inline(always)]
+        fn number(bytes: &mut &[u8]) -> Result<u64, bool> {
+            varint(bytes).ok_or(bytes.len() < 10)
+        }
         let key = number(bytes)?;
         let value = match key & 7 {
             _ if key < 8 || key > u64::from(u32::MAX) => return Err(false),
@@ -248,17 +262,20 @@ impl<'a> Fields<'a> {
 impl<'a> Iterator for Fields<'a> {
     type Item = (u32, Value<'a>);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let start = self.0.bytes;
         if start.is_empty() {
             return None;
         }
-        let stop = |fields: &mut Self, ran_out: bool| {
-            fields.0.wire.fault(start, !(ran_out && fields.0.is_cut));
-            fields.0.bytes = &[];
-        };
-        self.field().map_err(|ran_out| stop(self, ran_out)).ok()
+        match self.field() {
+            Ok(field) => Some(field),
+            Err(ran_out) => {
+                self.0.wire.fault(start, !(ran_out && self.0.is_cut));
+                self.0.bytes = &[];
+                None
+            }
+        }
     }
 }
 

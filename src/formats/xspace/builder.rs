@@ -35,19 +35,29 @@ impl<'b> Builder<'b> {
         line: &Line<'a>,
         mut visit: impl FnMut(&mut Self, ThreadId, &mut Event<'p, 'a>) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
-        let mut known = None;
+        let (mut known, mut negative) = (None, 0);
         let nameless = plane.for_each_event(line, self.clock, |event| {
-            if event.stats.text_bytes().saturating_add(event.metadata.stats.text_bytes()) > MOST_EVENT_BYTES {
+            if event.stats.text_bytes().saturating_add(event.metadata.text_bytes) > MOST_EVENT_BYTES {
                 let limit = MOST_EVENT_BYTES >> 20;
                 return Err(ReadError::Invalid(format!("the stats of one event pass the limit of {limit} MiB")));
             }
             let thread = *known.get_or_insert_with(|| self.named_thread(plane, line));
             self.trace.event_count += 1;
-            self.trace.problems.count(&NEGATIVE_DURATION, usize::from(event.is_negative));
+            negative += usize::from(event.is_negative);
             visit(self, thread, event)?;
-            Ok(self.meter.track(&self.trace)?)
+            self.track()
         })?;
+        self.trace.problems.count(&NEGATIVE_DURATION, negative);
         self.trace.problems.count(&NAMELESS_EVENTS, nameless);
+        Ok(())
+    }
+
+    /// Tells the budget of what the last event added. Without labels, that is little.
+    #[inline]
+    fn track(&mut self) -> Result<(), ReadError> {
+        if self.keeps_events || self.trace.event_count.is_multiple_of(256) {
+            self.meter.track(&self.trace)?;
+        }
         Ok(())
     }
 
@@ -82,14 +92,11 @@ impl<'b> Builder<'b> {
         });
     }
 
-    /// The label of an event that is only needed to be kept.
-    #[inline]
-    pub fn label(&mut self, name: &str, category: &str, stats: &Stats, in_columns: &[&str]) -> Label {
-        if self.keeps_events { self.full_label(name, category, stats, in_columns) } else { Label::default() }
-    }
-
     /// The stats become the arguments, but for those that have a column.
-    pub fn full_label(&mut self, name: &str, category: &str, stats: &Stats, in_columns: &[&str]) -> Label {
+    pub fn label(&mut self, name: &str, category: &str, stats: &Stats, in_columns: &[&str]) -> Label {
+        if !self.keeps_events {
+            return Label::default();
+        }
         let args = self.args(stats, in_columns);
         let strings = &mut self.trace.strings;
         Label { name: strings.intern(name), category: Some(strings.intern(category)), args, extra: None }

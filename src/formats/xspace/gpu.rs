@@ -5,13 +5,14 @@ use foldhash::HashMap;
 use super::builder::Builder;
 use super::hlo::Programs;
 use super::host::tf_op;
+use super::launch_ops::op_name;
 use super::metrics::{OpTable, Run};
 use super::plane::{Event, Plane, Stats, picos};
 use super::steps::Steps;
 use super::tables::OpMetricRow;
 use crate::formats::ReadError;
 use crate::formats::conventions::kernel_category;
-use crate::trace::{Kernel, KernelKind, KernelSite, LaunchShape, OptSmall, ProblemKind, Span, Sym};
+use crate::trace::{Kernel, KernelKind, KernelSite, LaunchShape, OptSmall, ProblemKind, Span, Strings, Sym};
 
 pub const WORK_WITHOUT_OP: ProblemKind = ProblemKind::info(
     "work_without_op",
@@ -23,8 +24,16 @@ pub struct Gpus<'r, 'a> {
     pub ops: &'r mut OpTable,
     pub programs: &'r mut Programs<'a>,
     pub steps: &'r Steps,
-    /// The op of each kernel name and arguments.
-    pub known: HashMap<(Sym, Option<Sym>), Option<usize>>,
+    /// The op of each name that work has given.
+    pub known: HashMap<(Sym, Scope), Option<usize>>,
+    pub names: Strings,
+}
+
+/// What tells ops of one name apart.
+#[derive(PartialEq, Eq, Hash)]
+pub enum Scope {
+    Program(i64),
+    Kernel(Sym),
 }
 
 impl Gpus<'_, '_> {
@@ -44,21 +53,18 @@ impl Gpus<'_, '_> {
                     builder.keep(thread, event, &line.name);
                     return Ok(());
                 };
-                let in_columns = ["correlation_id", "group_id"];
-                let label = builder.full_label(&event.metadata.name, kernel_category(kind), &event.stats, &in_columns);
-                let (device, stream) = (Some(device).into(), Some(line.id).into());
-                let site = KernelSite { label, kind, device, stream, ..details(&event.stats, sm_count) };
                 let step = self.steps.of_event(&event.stats);
-                let site = builder.trace.kernel_sites.intern(site);
-                let (span, correlation) = (builder.clock.nanos(event.span), event.stats.int("correlation_id").into());
-                builder.trace.kernels.add(Kernel { span, thread, site, correlation, step, ..Default::default() });
-
-                let op = match self.known.get(&(label.name, label.args)) {
-                    Some(&op) => op,
-                    None => self.op(event, builder)?,
-                };
-                self.known.insert((label.name, label.args), op);
-                match op {
+                if builder.keeps_events || builder.trace.kernels.is_empty() {
+                    let in_columns = ["correlation_id", "group_id"];
+                    let label = builder.label(&event.metadata.name, kernel_category(kind), &event.stats, &in_columns);
+                    let (device, stream) = (Some(device).into(), Some(line.id).into());
+                    let site = KernelSite { label, kind, device, stream, ..details(&event.stats, sm_count) };
+                    let site = builder.trace.kernel_sites.intern(site);
+                    let (span, correlation) =
+                        (builder.clock.nanos(event.span), event.stats.int("correlation_id").into());
+                    builder.trace.kernels.add(Kernel { span, thread, site, correlation, step, ..Default::default() });
+                }
+                match self.op(event, builder)? {
                     // Runs of different kernels share a row, so the shortest would say nothing.
                     Some(op) => {
                         let run = Run { min_time: None, ..Run::once(event.span.duration(), 0, step) };
@@ -75,12 +81,22 @@ impl Gpus<'_, '_> {
 
     fn op(&mut self, event: &Event, builder: &mut Builder) -> Result<Option<usize>, ReadError> {
         let stats = &event.stats;
-        let row = match (stats.text("hlo_op"), stats.int("program_id")) {
-            (Some(path), Some(program)) => {
-                let name = path.rsplit("::").next().unwrap_or(path);
-                self.programs.describe(program as u64, name, &mut builder.meter)?
+        let in_program = stats.text("hlo_op").zip(stats.int("program_id"));
+        let of_framework = in_program.is_none().then(|| framework_op(stats)).flatten();
+        let key = match (in_program, of_framework) {
+            (Some((path, program)), _) => (self.names.intern(path), Scope::Program(program)),
+            (_, Some((full_name, _))) => {
+                (self.names.intern(full_name), Scope::Kernel(self.names.intern(&event.metadata.name)))
             }
-            _ => framework_op(stats).map(|(full_name, (node, op_type))| OpMetricRow {
+            _ => return Ok(None),
+        };
+        if let Some(&op) = self.known.get(&key) {
+            return Ok(op);
+        }
+        builder.meter.add(64 + 2 * self.names[key.0].len())?;
+        let row = match in_program {
+            Some((path, program)) => self.programs.describe(program as u64, op_name(path), &mut builder.meter)?,
+            None => of_framework.map(|(full_name, (node, op_type))| OpMetricRow {
                 name: format!("{node}/{}", event.metadata.name).into(),
                 category: op_type.into(),
                 provenance: Some(full_name.into()),
@@ -88,7 +104,9 @@ impl Gpus<'_, '_> {
                 ..Default::default()
             }),
         };
-        Ok(row.map(|row| self.ops.op(row, &mut builder.meter)).transpose()?)
+        let op = row.map(|row| self.ops.op(row, &mut builder.meter)).transpose()?;
+        self.known.insert(key, op);
+        Ok(op)
     }
 }
 

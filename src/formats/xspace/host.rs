@@ -11,7 +11,7 @@ use super::plane::{Event, Line, Plane, StatValue};
 use super::steps::{self, HostMarks, Link, Mark, Root, Steps};
 use super::tables::OpMetricRow;
 use crate::formats::ReadError;
-use crate::trace::{Call, CallId, CallSite, Frame, Label, Op, OpId, OpKind, OpSite, Span, ThreadId};
+use crate::trace::{Call, CallId, CallSite, Frame, Label, LinkId, Op, OpId, OpKind, OpSite, Span, ThreadId, Trace};
 
 /// The stats of host events that steps and `op_metrics` depend on.
 #[rustfmt::skip]
@@ -64,7 +64,7 @@ impl<'p> Role<'p> {
 struct Timed {
     op: usize,
     span: Span,
-    producer: Option<Link>,
+    producer: Option<LinkId>,
 }
 
 #[derive(Default)]
@@ -80,7 +80,7 @@ pub struct Host {
     /// XLA's ops on the CPU. Their runs wait, by thread, until the steps are known.
     xla_ops: OpTable,
     xla_runs: Vec<Vec<Timed>>,
-    lines: usize,
+    lines: u32,
 }
 
 /// What is remembered while one plane is read, by the index of an event's metadata.
@@ -130,7 +130,8 @@ impl Host {
                 }
                 _ if op.is_none() => {}
                 _ => {
-                    let timed = |op| Timed { op, span: event.span, producer: steps::producer(&event.stats) };
+                    let producer = mark.and_then(|mark| self.marks.marks[mark].producer);
+                    let timed = |op| Timed { op, span: event.span, producer };
                     builder.meter.add(size_of::<Timed>())?;
                     runs.extend(self.tf_op(builder, event, known)?.map(timed));
                     xla_runs.extend(self.xla_op(builder, event, known, programs)?.map(timed));
@@ -154,7 +155,7 @@ impl Host {
         event: &mut Event<'_, 'a>,
         role: Role,
     ) -> Option<OpId> {
-        let span = builder.clock.nanos(event.span);
+        let span = if builder.keeps_events { builder.clock.nanos(event.span) } else { Span::default() };
         let name = &event.metadata.name;
         let launched = || steps::producer(&event.stats).filter(|link| self.launches.contains(link)).map(|link| link.1);
         match (role, event.stats.int("correlation_id").or_else(launched)) {
@@ -163,14 +164,17 @@ impl Host {
             (Role::Memory { .. } | Role::PythonFrame(_), _) | (_, Some(_)) if !builder.keeps_events => {}
             // A root needs an op to stand for it, and any will do.
             _ if !builder.keeps_events => {
-                let site = builder.trace.op_sites.intern(OpSite::default());
-                let first = builder.trace.ops.ids().next();
-                return first.or_else(|| Some(builder.trace.ops.add(Op { site, ..Default::default() })));
+                let Trace { ops, op_sites, .. } = &mut builder.trace;
+                return ops
+                    .ids()
+                    .next()
+                    .or_else(|| Some(ops.add(Op { site: op_sites.intern(OpSite::default()), ..Default::default() })));
             }
             (Role::Memory { is_free }, _) => self.allocations.add(builder, thread, event, is_free),
             (Role::PythonFrame(name), _) => {
                 let label = builder.label(name, "python_function", &event.stats, &[]);
-                builder.trace.frames.add(Frame { span, thread, label, ..Default::default() });
+                let site = builder.trace.frame_sites.intern(label);
+                builder.trace.frames.add(Frame { span, thread, site, ..Default::default() });
             }
             (_, Some(correlation)) => {
                 let label = builder.label(name, "device_runtime", &event.stats, &["correlation_id", "_p"]);
@@ -215,13 +219,15 @@ impl Host {
             steps::widen(&mut self.marks.groups, group, *span);
         }
         let level = steps::root_level(&event.metadata.name, stats.int("_r"));
-        let root = op.zip(level).map(|(op, level)| Root { level, number: stats.int("step_num"), op });
+        let root = op.zip(level).map(|(op, level)| Box::new(Root { level, number: stats.int("step_num"), op }));
         let (producer, consumer) = (steps::producer(stats), steps::consumer(stats));
         let correlation = stats.int("correlation_id");
         if root.is_none() && producer.is_none() && consumer.is_none() && correlation.is_none() {
             return Ok(None);
         }
-        builder.meter.add(3 * size_of::<Mark>())?;
+        builder.meter.add(4 * size_of::<Mark>())?;
+        let [producer, consumer] = [producer, consumer].map(|link| link.map(|link| self.marks.links.intern(link)));
+        let correlation = correlation.into();
         self.marks.marks.push(Mark { line: self.lines, span: *span, root, producer, consumer, correlation, group });
         Ok(Some(self.marks.marks.len() - 1))
     }

@@ -129,8 +129,6 @@ struct Entry {
 struct StepTally {
     time: i64,
     cores: usize,
-    /// The self time on the core that is being read.
-    op_time: i64,
 }
 
 /// The ops of one side. Cores are read one after the other.
@@ -141,8 +139,8 @@ pub struct OpTable {
     categories: HashMap<Text, usize>,
     by_step: HashMap<(StepId, usize), RunSums>,
     steps: BTreeMap<StepId, StepTally>,
-    /// The steps with runs on the core that is being read, and the time that those cover.
-    open_steps: HashMap<StepId, Span>,
+    /// The steps with runs on the core that is being read, with the span and the self time of those.
+    open_steps: HashMap<StepId, (Span, i64)>,
     /// The number of cores that ran ops.
     cores: usize,
     core_op_time: Option<i64>,
@@ -188,15 +186,12 @@ impl OpTable {
         entry.cores += i64::from(entry.last_core.replace(self.cores) != Some(self.cores));
         self.core_op_time = Some(self.core_op_time.unwrap_or(0).saturating_add(run.self_time));
         let Some(step) = run.step else { return Ok(()) };
-        if !self.by_step.contains_key(&(step, entry.category)) {
-            meter.add(2 * size_of::<RunSums>() + 2 * size_of::<StepCostRow>())?;
-        }
+        let known = self.by_step.len();
         self.by_step.entry((step, entry.category)).or_default().add(run);
-        let run_sums = self.steps.entry(step).or_default();
-        run_sums.op_time = run_sums.op_time.saturating_add(run.self_time);
-        let covered = self.open_steps.entry(step).or_insert(span);
+        let (covered, op_time) = self.open_steps.entry(step).or_insert((span, 0));
         *covered = Span::new(covered.start.min(span.start), covered.end.max(span.end));
-        Ok(())
+        *op_time = op_time.saturating_add(run.self_time);
+        meter.add((self.by_step.len() - known) * 2 * (size_of::<RunSums>() + size_of::<StepCostRow>()))
     }
 
     /// Ends a core or a thread that was watched for `time`. A step lasts as `stated`, else as its runs cover.
@@ -204,10 +199,10 @@ impl OpTable {
         let op_time = self.core_op_time.take();
         self.total_time = self.total_time.saturating_add(time.max(op_time.unwrap_or(0)));
         self.cores += usize::from(op_time.is_some());
-        for (step, covered) in self.open_steps.drain() {
+        for (step, (covered, op_time)) in self.open_steps.drain() {
             let run_sums = self.steps.entry(step).or_default();
             let time = stated.get(&step).unwrap_or(&covered).duration();
-            run_sums.time = run_sums.time.saturating_add(time.max(std::mem::take(&mut run_sums.op_time)));
+            run_sums.time = run_sums.time.saturating_add(time.max(op_time));
             run_sums.cores += 1;
         }
     }

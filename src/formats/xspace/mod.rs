@@ -118,7 +118,8 @@ fn read_planes(planes: &[Plane], builder: &mut Builder) -> Result<OpTables, Read
     let mut ops = OpTable::default();
     let mut tpus = tpu::Tpus { ops: &mut ops, programs: &mut programs, steps: &steps };
     devices(planes, TPU).try_for_each(|(plane, device)| tpus.read(plane, device, builder))?;
-    let mut gpus = gpu::Gpus { ops: &mut ops, programs: &mut programs, steps: &steps, known: Default::default() };
+    let (known, names) = Default::default();
+    let mut gpus = gpu::Gpus { ops: &mut ops, programs: &mut programs, steps: &steps, known, names };
     devices(planes, GPU).try_for_each(|(plane, device)| gpus.read(plane, device, builder))?;
 
     let first = |prefix| Some((&devices(planes, prefix).next()?.0.stats, devices(planes, prefix).count()));

@@ -25,20 +25,33 @@ pub enum StatValue<'a> {
 }
 
 #[derive(Clone, Default)]
-pub struct Stats<'a>(Vec<(Cow<'a, str>, StatValue<'a>)>);
+pub struct Stats<'a> {
+    all: Vec<(Cow<'a, str>, StatValue<'a>)>,
+    /// The [`bit`] of each name. A reader asks an event for a dozen stats, and most have one or none.
+    present: u64,
+}
+
+#[inline(always)]
+fn bit(name: &str) -> u64 {
+    let (first, last) = (name.bytes().next().unwrap_or(0), name.bytes().next_back().unwrap_or(0));
+    1 << ((name.len() * 7 + usize::from(first) * 3 + usize::from(last)) % 64)
+}
 
 impl<'a> Stats<'a> {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &StatValue<'a>)> {
-        self.0.iter().map(|(name, value)| (&**name, value))
+        self.all.iter().map(|(name, value)| (&**name, value))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, name: &str) -> Option<&StatValue<'a>> {
+        if self.present & bit(name) == 0 {
+            return None;
+        }
         self.iter().find(|stat| stat.0 == name).map(|(_, value)| value)
     }
 
     /// One stat can be signed in one file and unsigned in the next, so an unsigned one keeps its bits.
-    #[inline]
+    #[inline(always)]
     pub fn int(&self, name: &str) -> Option<i64> {
         match *self.get(name)? {
             StatValue::Unsigned(value) => Some(value as i64),
@@ -57,7 +70,7 @@ impl<'a> Stats<'a> {
     }
 
     /// `None` for an empty text too.
-    #[inline]
+    #[inline(always)]
     pub fn text(&self, name: &str) -> Option<&str> {
         match self.get(name)? {
             StatValue::Text(text) if !text.is_empty() => Some(text),
@@ -71,15 +84,17 @@ impl<'a> Stats<'a> {
 
     /// Takes over those of `others` that are wanted and not here yet.
     pub fn inherit(&mut self, others: &Stats<'a>, wanted: impl Fn(&str) -> bool) {
-        for stat in others.0.iter().filter(|stat| wanted(&stat.0)) {
+        for stat in others.all.iter().filter(|stat| wanted(&stat.0)) {
             self.add(stat.0.clone(), stat.1.clone());
         }
     }
 
     /// Of several stats with one name, the first stays.
+    #[inline]
     pub fn add(&mut self, name: Cow<'a, str>, value: StatValue<'a>) {
-        if self.0.len() < MOST_STATS && self.get(&name).is_none() {
-            self.0.push((name, value));
+        if self.all.len() < MOST_STATS && self.get(&name).is_none() {
+            self.present |= bit(&name);
+            self.all.push((name, value));
         }
     }
 
@@ -118,6 +133,8 @@ pub struct Metadata<'a> {
     pub name: Cow<'a, str>,
     pub display_name: Cow<'a, str>,
     pub stats: Stats<'a>,
+    /// See [`Stats::text_bytes`].
+    pub text_bytes: usize,
 }
 
 impl Metadata<'_> {
@@ -260,24 +277,34 @@ impl<'a> Plane<'a> {
                 _ => {}
             }
         }
-        meter.add(4 * size_of::<Metadata>() + 128 * metadata.stats.0.len())?;
+        meter.add(4 * size_of::<Metadata>() + 128 * metadata.stats.all.len())?;
+        metadata.text_bytes = metadata.stats.text_bytes();
         self.metadata_by_id.insert(entry.int(1), metadata.index);
         self.metadata.push(metadata);
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_stat(&self, stat: Value<'a>, stats: &mut Stats<'a>) {
         if let Some((name, value)) = stat.message().and_then(|stat| self.stat(stat)) {
             stats.add(name, value);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn stat(&self, stat: Message<'a>) -> Option<(Cow<'a, str>, StatValue<'a>)> {
-        let (name, _) = self.stat_names.get(&stat.int(1)).filter(|entry| entry.1)?;
+        let mut fields = stat.into_iter();
+        // The key comes first, so the value can be read in the same pass.
+        let key = match fields.next()? {
+            (1, key) => key.int(),
+            _ => {
+                fields = stat.into_iter();
+                stat.int(1)
+            }
+        };
+        let (name, _) = self.stat_names.get(&key).filter(|entry| entry.1)?;
         let mut found = None;
-        for (number, value) in stat {
+        for (number, value) in fields {
             match number {
                 2 => found = value.double().map(StatValue::Double),
                 3 => found = Some(StatValue::Unsigned(value.int() as u64)),
@@ -314,9 +341,11 @@ impl<'a> Plane<'a> {
     ) -> Result<usize, ReadError> {
         let line_start = clock.line_start(line);
         let (mut stats, mut nameless) = (Stats::default(), 0);
-        for message in line.message.messages(4) {
+        for (number, event) in line.message {
+            let Some(message) = event.message().filter(|_| number == 4) else { continue };
             let (mut id, mut offset, mut duration, mut occurrences) = (0, 0, 0, None);
-            stats.0.clear();
+            stats.all.clear();
+            stats.present = 0;
             for (number, value) in message {
                 match number {
                     1 => id = value.int(),

@@ -11,7 +11,9 @@ use foldhash::{HashMap, HashSet};
 use super::builder::Builder;
 use super::plane::{Plane, Stats};
 use crate::formats::ReadError;
-use crate::trace::{Id, IdVec, OpId, OpKind, OpSite, ProblemKind, Span, Step, StepId, Trace};
+use crate::trace::{
+    Id, IdVec, LinkId, OpId, OpKind, OpSite, OptInt, Pool, ProblemKind, Span, Step, StepId, Trace, partition_point_near,
+};
 
 pub const NO_STEP_MARKS: ProblemKind = ProblemKind::info(
     "no_step_marks",
@@ -24,15 +26,18 @@ pub const STEPS_LINE: &str = "Steps";
 /// The type and id that a producer shares with its consumers.
 pub type Link = (i64, i64);
 
+#[inline]
 pub fn producer(stats: &Stats) -> Option<Link> {
     stats.int("_p").map(|id| (stats.int("_pt").unwrap_or(0), id))
 }
 
+#[inline]
 pub fn consumer(stats: &Stats) -> Option<Link> {
     stats.int("_c").map(|id| (stats.int("_ct").unwrap_or(0), id))
 }
 
 /// The level of an event that is a root, from its name and its stat `_r`. Files from before 2020 lack that stat.
+#[inline]
 pub fn root_level(name: &str, stated: Option<i64>) -> Option<i64> {
     let is_old_root = matches!(name, "TraceContext" | "FunctionRun" | "SessionRun" | "RunGraph");
     stated.filter(|&level| level > 0).or(is_old_root.then_some(0))
@@ -46,20 +51,20 @@ pub struct Root {
 }
 
 /// A host event that takes part in grouping. Times are picoseconds.
-#[derive(Clone, Copy)]
 pub struct Mark {
-    pub line: usize,
+    pub line: u32,
     pub span: Span,
-    pub root: Option<Root>,
-    pub producer: Option<Link>,
-    pub consumer: Option<Link>,
-    pub correlation: Option<i64>,
+    pub root: Option<Box<Root>>,
+    pub producer: Option<LinkId>,
+    pub consumer: Option<LinkId>,
+    pub correlation: OptInt,
     pub group: Option<i64>,
 }
 
 #[derive(Default)]
 pub struct HostMarks {
     pub marks: Vec<Mark>,
+    pub links: Pool<LinkId, Link>,
     /// The time that the events of each of the file's own groups cover.
     pub groups: BTreeMap<i64, Span>,
 }
@@ -87,7 +92,8 @@ pub struct Steps {
     groups: IdVec<StepId, Group>,
     by_group: HashMap<i64, StepId>,
     by_correlation: HashMap<i64, StepId>,
-    by_link: HashMap<Link, StepId>,
+    links: Pool<LinkId, Link>,
+    by_link: IdVec<LinkId, Option<StepId>>,
     /// The ids are the file's, so those on the devices' events can be looked up.
     is_grouped: bool,
 }
@@ -117,13 +123,19 @@ impl Steps {
         }
         let mut steps = Steps { groups: host.steps(&on_devices).into(), is_grouped, ..Default::default() };
         steps.by_group = steps.groups.with_ids().map(|(step, group)| (group.id, step)).collect();
+        steps.by_link = vec![None; host.links.len()].into();
         for mark in &host.marks {
             let grouped = mark.group.and_then(|group| steps.by_group.get(&group).copied());
-            // ROCm puts launches on lines of their own, which no root reaches.
-            let launched_in = grouped.or_else(|| steps.at(mark.span.start));
-            steps.by_correlation.extend(mark.correlation.zip(launched_in));
-            steps.by_link.extend(mark.producer.zip(grouped));
+            if let Some(correlation) = mark.correlation.get() {
+                // ROCm puts launches on lines of their own, which no root reaches.
+                let launched_in = grouped.or_else(|| steps.at(mark.span.start));
+                steps.by_correlation.extend(launched_in.map(|step| (correlation, step)));
+            }
+            if let Some(link) = mark.producer {
+                steps.by_link[link] = grouped.or(steps.by_link[link]);
+            }
         }
+        steps.links = host.links;
         steps.state(builder);
         Ok(steps)
     }
@@ -166,13 +178,13 @@ impl Steps {
     pub fn of_event(&self, stats: &Stats) -> Option<StepId> {
         self.groups.first()?;
         let launched = || self.by_correlation.get(&stats.int("correlation_id")?).copied();
-        let linked = || self.by_link.get(&consumer(stats)?).copied();
+        let linked = || self.of_link(self.links.find(&consumer(stats)?));
         self.of_group(stats.int("group_id")).or_else(launched).or_else(linked)
     }
 
     /// The step of the host event that is this link's producer.
-    pub fn of_link(&self, link: Option<Link>) -> Option<StepId> {
-        self.by_link.get(&link?).copied()
+    pub fn of_link(&self, link: Option<LinkId>) -> Option<StepId> {
+        self.by_link[link?]
     }
 }
 
@@ -189,13 +201,15 @@ impl HostMarks {
     /// Gives each root that no other reaches a group, with all that it reaches. Groups count from 0 in order of time.
     fn group(&mut self) {
         let marks = &mut self.marks;
-        marks.sort_by_key(|mark| (mark.line, mark.span.start, Reverse(mark.span.end)));
-        let mut consumers: HashMap<Link, Vec<usize>> = HashMap::default();
-        for (index, link) in marks.iter().enumerate().filter_map(|(index, mark)| Some((index, mark.consumer?))) {
-            consumers.entry(link).or_default().push(index);
+        if marks.iter().all(|mark| mark.root.is_none()) {
+            return;
         }
+        for of_line in marks.chunk_by_mut(|left, right| left.line == right.line) {
+            of_line.sort_by_key(|mark| (mark.span.start, Reverse(mark.span.end)));
+        }
+        let mut consumers = Consumers::of(marks, self.links.len());
         let mut roots: Vec<_> =
-            marks.iter().enumerate().filter_map(|(index, mark)| Some((index, mark.root?))).collect();
+            marks.iter().enumerate().filter_map(|(index, mark)| Some((index, **mark.root.as_ref()?))).collect();
         roots.sort_by_key(|&(index, root)| (root.number.is_none(), Reverse(root.level), marks[index].span.start));
         let mut owners = Vec::new();
         for (root, _) in roots {
@@ -210,16 +224,19 @@ impl HostMarks {
         by_time.sort_by_key(|&group| marks[owners[group]].span.start);
         let mut ids = vec![0; owners.len()];
         by_time.into_iter().zip(0..).for_each(|(group, id)| ids[group] = id);
-        for mark in marks {
-            mark.group = mark.group.map(|group| ids[group as usize]);
-            mark.group.inspect(|&group| widen(&mut self.groups, group, mark.span));
+        for alike in marks.chunk_by_mut(|left, right| left.group == right.group) {
+            let group = alike[0].group.map(|group| ids[group as usize]);
+            alike.iter_mut().for_each(|mark| mark.group = group);
+            if let Some((group, span)) = group.zip(Span::around(alike.iter().map(|mark| mark.span))) {
+                widen(&mut self.groups, group, span);
+            }
         }
     }
 
     /// The groups that are steps, in order of time. Stray roots, such as the functions of `tf.data`, are not.
     fn steps(&self, on_devices: &BTreeMap<i64, Span>) -> Vec<Group> {
         let mut roots: Vec<_> =
-            self.marks.iter().filter_map(|mark| Some((mark.group?, mark.root?, mark.span))).collect();
+            self.marks.iter().filter_map(|mark| Some((mark.group?, **mark.root.as_ref()?, mark.span))).collect();
         roots.sort_by_key(|&(group, root, span)| (group, root.number.is_none(), span.start, Reverse(span.end)));
         roots.dedup_by_key(|(group, ..)| *group);
         let numbered = roots.iter().filter(|(_, root, _)| root.number.is_some());
@@ -244,11 +261,34 @@ impl HostMarks {
     }
 }
 
+/// The places of each link's consumers among the marks, as a chain.
+struct Consumers {
+    first: IdVec<LinkId, Option<u32>>,
+    next: Vec<Option<u32>>,
+}
+
+impl Consumers {
+    fn of(marks: &[Mark], links: usize) -> Self {
+        let mut consumers = Consumers { first: vec![None; links].into(), next: vec![None; marks.len()] };
+        for (place, link) in marks.iter().enumerate().rev().filter_map(|(place, mark)| Some((place, mark.consumer?))) {
+            consumers.next[place] = consumers.first[link].replace(place as u32);
+        }
+        consumers
+    }
+
+    fn take(&mut self, link: Option<LinkId>) -> impl Iterator<Item = usize> {
+        let first = link.and_then(|link| self.first[link].take());
+        std::iter::successors(first, |&place| self.next[place as usize]).map(|place| place as usize)
+    }
+}
+
 /// Gives `group` to the marks without one that `root` reaches. Each mark and each link is followed once.
-fn reach(marks: &mut [Mark], root: usize, group: i64, consumers: &mut HashMap<Link, Vec<usize>>) {
+fn reach(marks: &mut [Mark], root: usize, group: i64, consumers: &mut Consumers) {
     let after = |marks: &[Mark], index: usize| {
         let Mark { line, span, .. } = marks[index];
-        index + 1 + marks[index + 1..].partition_point(|inner| inner.line == line && inner.span.start < span.end)
+        index
+            + 1
+            + partition_point_near(&marks[index + 1..], 0, |inner| inner.line == line && inner.span.start < span.end)
     };
     let mut waiting = vec![root];
     while let Some(mut index) = waiting.pop() {
@@ -259,7 +299,7 @@ fn reach(marks: &mut [Mark], root: usize, group: i64, consumers: &mut HashMap<Li
                 continue;
             }
             marks[index].group = Some(group);
-            waiting.extend(marks[index].producer.and_then(|link| consumers.remove(&link)).into_iter().flatten());
+            waiting.extend(consumers.take(marks[index].producer));
             index += 1;
         }
     }

@@ -207,8 +207,10 @@ impl Tpus<'_, '_> {
                 self.ops.add(op, run.device_span, &counted, &mut builder.meter)?;
             }
             let span = picos(run.device_span.start.saturating_add(shift), run.device_span.duration())?;
-            add_event(&Timed { span, ..*run }, instruction, child_time > 0, core.device, builder);
-            builder.meter.track(&builder.trace)?;
+            if builder.keeps_events || builder.trace.kernels.is_empty() {
+                add_event(&Timed { span, ..*run }, instruction, child_time > 0, core.device, builder);
+                builder.meter.track(&builder.trace)?;
+            }
         }
         Ok(())
     }

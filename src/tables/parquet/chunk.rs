@@ -1,8 +1,9 @@
-//! Encodes one column of one row group, from packed cells to compressed pages.
+//! Encodes one column of one row group, from cells to compressed pages.
 
 use std::cell::RefCell;
 
 use anyhow::{Context, Result};
+use arrow_buffer::BooleanBuffer;
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
@@ -13,12 +14,16 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::encodings::{Deltas, write_bits, write_keys, write_packed_header, write_run};
+use crate::cpu::vectorised;
 use crate::schema::Type;
 use crate::tables::packed::NULL;
 use crate::trace::{Id, Sym};
 
 /// Below this many bytes, zstd's frame costs more than it saves.
 const WORTH_COMPRESSING: usize = 96;
+/// The keys of a part's traces are within these, and few other columns are.
+const MOST_BOUNDED_TEXTS: usize = 256;
+const LONGEST_BOUND: usize = 128;
 
 pub struct Chunk {
     pub pages: Bytes,
@@ -119,7 +124,25 @@ impl ChunkEncoder {
         }
         self.rows += rows;
         self.nulls += rows - cells.len();
+        self.push_present(cells, alike);
+    }
 
+    /// A whole column: the cells that are not null, which can be any number, and a bit for each row that is not.
+    pub fn whole(ty: Type, cells: &[i64], is_present: &BooleanBuffer) -> Self {
+        let rows = is_present.len();
+        let mut encoder = ChunkEncoder { rows, nulls: rows - cells.len(), ..Self::new(ty) };
+        write_packed_header(&mut encoder.levels, rows);
+        encoder.levels.extend_from_slice(&is_present.sliced());
+        let alike = cells.first().is_some_and(|&first| all_are(cells, first));
+        vectorised(
+            #[inline(always)]
+            || encoder.push_present(cells, alike),
+        );
+        encoder
+    }
+
+    #[inline(always)]
+    fn push_present(&mut self, cells: &[i64], alike: bool) {
         let Some(&first) = cells.first() else { return };
         if !self.varies {
             let (value, count) = self.constant.get_or_insert((first, 0));
@@ -177,14 +200,21 @@ impl ChunkEncoder {
         i32::try_from(dictionary.len()).ok().with_context(|| format!("{} holds over 2 GiB of text", column.name()))?;
 
         let nulls = Some(self.nulls as u64);
-        let statistics = match (self.ty, self.range, distinct.as_slice()) {
-            (Type::Int, Some((low, high)), _) => Some(Statistics::int64(Some(low), Some(high), None, nulls, false)),
-            // This lets a reader skip the files of other traces.
-            (Type::Text, _, &[only]) if dictionary.len() <= 128 => {
-                let only = Some(text(Sym::new(only as usize)).to_vec().into());
-                Some(Statistics::byte_array(only.clone(), only, None, nulls, false))
+        let statistics = match self.ty {
+            Type::Int | Type::Timestamp => {
+                let (low, high) = self.range.unzip();
+                Statistics::int64(low, high, None, nulls, false)
             }
-            _ => None,
+            // This lets a reader skip the rows of other traces and jobs.
+            Type::Text => {
+                let few = if distinct.len() <= MOST_BOUNDED_TEXTS { &distinct[..] } else { &[] };
+                let texts = || few.iter().map(|&cell| text(Sym::new(cell as usize)));
+                let bounds = texts().min().zip(texts().max());
+                let (low, high) = bounds.filter(|(low, high)| low.len().max(high.len()) <= LONGEST_BOUND).unzip();
+                Statistics::byte_array(low.map(Into::into), high.map(Into::into), None, nulls, false)
+            }
+            Type::Float => Statistics::double(None, None, None, nulls, false),
+            Type::Bool => Statistics::boolean(None, None, None, nulls, false),
         };
         let pages = Pages { rows: self.rows, encoding, data, dictionary, dictionary_entries: distinct.len() };
         pages.write(column, statistics)
@@ -245,9 +275,11 @@ struct Pages {
 }
 
 impl Pages {
-    fn write(self, column: ColumnDescPtr, statistics: Option<Statistics>) -> Result<Chunk> {
+    fn write(self, column: ColumnDescPtr, statistics: Statistics) -> Result<Chunk> {
         let compressed = self.data.len() + self.dictionary.len() >= WORTH_COMPRESSING;
-        let store = |bytes: Vec<u8>| anyhow::Ok(Bytes::from(if compressed { compress(&bytes)? } else { bytes }));
+        let is_packed = self.encoding == Encoding::DELTA_BINARY_PACKED;
+        let store =
+            |bytes: Vec<u8>| anyhow::Ok(Bytes::from(if compressed { compress(&bytes, is_packed)? } else { bytes }));
         let mut sink = TrackedWrite::new(Vec::new());
         let mut writer = SerializedPageWriter::new(&mut sink);
         let mut uncompressed_size = 0;
@@ -272,17 +304,15 @@ impl Pages {
         let pages = Bytes::from(sink.into_inner()?);
 
         let codec = if compressed { Compression::ZSTD(ZstdLevel::default()) } else { Compression::UNCOMPRESSED };
-        let mut metadata = ColumnChunkMetaData::builder(column)
+        let metadata = ColumnChunkMetaData::builder(column)
             .set_compression(codec)
             .set_encodings(encodings)
             .set_num_values(self.rows as i64)
             .set_total_compressed_size(pages.len() as i64)
             .set_total_uncompressed_size((uncompressed_size + data_page.uncompressed_size) as i64)
             .set_dictionary_page_offset((self.dictionary_entries > 0).then_some(0))
-            .set_data_page_offset(data_page.offset as i64);
-        if let Some(statistics) = statistics {
-            metadata = metadata.set_statistics(statistics);
-        }
+            .set_data_page_offset(data_page.offset as i64)
+            .set_statistics(statistics);
         let description = ColumnCloseResult {
             bytes_written: pages.len() as u64,
             rows_written: self.rows as u64,
@@ -295,18 +325,21 @@ impl Pages {
     }
 }
 
-fn compress(bytes: &[u8]) -> std::io::Result<Vec<u8>> {
+fn compress(bytes: &[u8], is_packed: bool) -> std::io::Result<Vec<u8>> {
     thread_local! {
         /// Setting a compressor up costs more than most pages do.
         static COMPRESSOR: RefCell<Option<zstd::bulk::Compressor<'static>>> = const { RefCell::new(None) };
     }
-    COMPRESSOR.with_borrow_mut(|compressor| match compressor {
-        Some(compressor) => compressor.compress(bytes),
-        None => {
-            let mut new = zstd::bulk::Compressor::new(1)?;
-            // Every reader then notices a damaged page.
-            new.include_checksum(true)?;
-            compressor.insert(new).compress(bytes)
-        }
+    // Level -1 leaves out the Huffman codes. Packed numbers gain little from them, and a small page less than they cost.
+    let level = if is_packed || bytes.len() < 4000 { -1 } else { 1 };
+    COMPRESSOR.with_borrow_mut(|compressor| {
+        let compressor = match compressor {
+            Some(compressor) => compressor,
+            None => compressor.insert(zstd::bulk::Compressor::new(level)?),
+        };
+        compressor.set_parameter(zstd::zstd_safe::CParameter::CompressionLevel(level))?;
+        // Every reader then notices a damaged page.
+        compressor.include_checksum(true)?;
+        compressor.compress(bytes)
     })
 }

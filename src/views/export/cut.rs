@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{BooleanArray, Int64Array, RecordBatch};
-use arrow_select::filter::filter_record_batch;
 
 use crate::analysis::steps::StepRow;
-use crate::schema::{Projection, Source};
+use crate::schema::{Projection, Row, RowFilter, Source, Text, read_column};
+use crate::tables::events::EventRow;
 use crate::trace::{Nanos, Span};
 use crate::units::Micros;
 use crate::views::refusal::{lacks, wrong_call};
@@ -85,6 +85,8 @@ pub enum Belongs {
     Device,
     /// By its time on the host alone.
     Context,
+    /// By its time on the host or on the device, or by naming a process or a thread.
+    Anywhere,
 }
 
 pub fn touches(span: Span, window: Span) -> bool {
@@ -112,42 +114,79 @@ impl Bounds {
         }
     }
 
-    fn keeps(&self, rule: Belongs, span: Span, step: Option<i64>) -> bool {
-        match rule {
-            Belongs::Host if self.step.is_some() => step == self.step,
-            Belongs::Device if self.step.is_some() && step.is_some() => step == self.step,
-            Belongs::Device => touches(span, self.device),
-            Belongs::Host | Belongs::Context => touches(span, self.host),
-        }
-    }
-
-    /// Visits the rows that belong to the cut. The others are dropped before any of their text is copied.
-    pub fn for_each<Row: Projection>(
+    /// Visits the rows that belong to the cut. The others are dropped before any of their text is decoded.
+    pub fn for_each<Kept: Projection>(
         &self,
         tables: &dyn Source,
         rule: Belongs,
-        mut visit: impl FnMut(Row) -> Result<()>,
+        mut visit: impl FnMut(Kept) -> Result<()>,
     ) -> Result<()> {
         if self.host == ALWAYS {
             return tables.for_each(visit);
         }
-        let mut columns = Row::COLUMNS.to_vec();
-        columns.extend(["start_ns", "duration_ns", "step"].iter().filter(|name| !Row::COLUMNS.contains(name)));
-        tables.scan(Row::FROM, &columns, &mut |batch| {
-            let kept = self.kept_rows(batch, rule)?;
-            if kept.true_count() == 0 {
-                return Ok(());
-            }
-            Row::from_batch(&filter_record_batch(batch, &kept)?)?.into_iter().try_for_each(&mut visit)
+        let lasts = Kept::FROM.columns().any(|column| column.name == "duration_ns");
+        let filter = Filter { bounds: *self, rule, lasts };
+        tables.scan_where(Kept::FROM, Kept::COLUMNS, &filter, &mut |batch| {
+            Kept::from_batch(batch)?.into_iter().try_for_each(&mut visit)
         })
     }
+}
 
-    fn kept_rows(&self, batch: &RecordBatch, rule: Belongs) -> Result<BooleanArray> {
+struct Filter {
+    bounds: Bounds,
+    rule: Belongs,
+    /// Whether the table's rows have a duration.
+    lasts: bool,
+}
+
+impl Filter {
+    /// `is_in_step` is `None` for a row without a step.
+    fn takes(&self, span: Span, is_in_step: Option<bool>) -> bool {
+        let Bounds { step, host, device } = self.bounds;
+        match (self.rule, is_in_step) {
+            (Belongs::Host, _) | (Belongs::Device, Some(_)) if step.is_some() => is_in_step == Some(true),
+            (Belongs::Device, _) => touches(span, device),
+            (Belongs::Host | Belongs::Context, _) => touches(span, host),
+            (Belongs::Anywhere, _) => touches(span, host) || touches(span, device),
+        }
+    }
+}
+
+impl RowFilter for Filter {
+    fn columns(&self) -> &[&'static str] {
+        if self.rule == Belongs::Anywhere {
+            &["start_ns", "duration_ns", "phase"]
+        } else {
+            &["start_ns", "duration_ns", "step"]
+        }
+    }
+
+    fn may_keep(&self, range: &dyn Fn(&str) -> Option<(i64, i64)>) -> bool {
+        let longest = if self.lasts { range("duration_ns").map(|(_, most)| most) } else { Some(0) };
+        // One more, since a row of no length touches a window that begins with it.
+        let around = |((first, last), longest): ((i64, i64), i64)| {
+            Span::new(first, Span::at(last, longest).end.saturating_add(1))
+        };
+        let span = range("start_ns").zip(longest).map_or(ALWAYS, around);
+        let has_step =
+            range("step").zip(self.bounds.step).is_none_or(|((first, last), step)| (first..=last).contains(&step));
+        self.rule == Belongs::Anywhere || self.takes(span, Some(has_step)) || self.takes(span, None)
+    }
+
+    fn keeps(&self, batch: &RecordBatch) -> Result<BooleanArray> {
         let column = |name| batch.column_by_name(name).and_then(|array| array.as_primitive_opt::<Int64Type>());
         let starts = column("start_ns").context("the column start_ns is missing")?;
         let nulls = Int64Array::new_null(batch.num_rows());
         let [durations, steps] = ["duration_ns", "step"].map(|name| column(name).unwrap_or(&nulls));
-        let rows = starts.values().iter().zip(durations).zip(steps);
-        Ok(rows.map(|((&start, length), step)| self.keeps(rule, Span::at(start, length.unwrap_or(0)), step)).collect())
+        let mut phases = match self.rule {
+            Belongs::Anywhere => read_column::<Option<Text>>(EventRow::TABLE, batch, "phase")?,
+            _ => Default::default(),
+        };
+        let keeps = |((&start, length), step): ((&i64, Option<i64>), Option<i64>)| {
+            let (span, is_in_step) =
+                (Span::at(start, length.unwrap_or(0)), step.map(|it| Some(it) == self.bounds.step));
+            phases.next().flatten().as_deref() == Some("M") || self.takes(span, is_in_step)
+        };
+        Ok(starts.values().iter().zip(durations).zip(steps).map(keeps).collect())
     }
 }

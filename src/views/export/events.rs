@@ -235,7 +235,7 @@ impl<'a, 'out> Rebuilder<'a, 'out> {
 
     /// The names of processes and threads belong to every cut. Spans are clipped, as frames are.
     fn others(&mut self) -> Result<()> {
-        self.tables.for_each(|other: EventRow| {
+        self.bounds.for_each(self.tables, Belongs::Anywhere, |other: EventRow| {
             let phase = other.phase.as_deref();
             // The record of a wait stands on a stream, at the time of its call.
             let on_device = self.device_pids.contains(&other.pid) && other.category.as_deref() != Some("cuda_sync");

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use base64::Engine;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::address::{Address, List, Listing};
@@ -18,6 +18,7 @@ use crate::figures::fleet::{Fleet, Job, Night};
 use crate::lake::{Lake, TraceEntry};
 use crate::memory::{self, Exceeded};
 use crate::query;
+use crate::schema::Text;
 use crate::selection::Selection;
 use crate::units::Unit;
 
@@ -34,6 +35,8 @@ pub struct FileOptions {
     /// The base and the new side of a diff to open on.
     pub diff: Option<(String, String)>,
     pub max_bytes: usize,
+    /// Of one capture.
+    pub max_ranks: usize,
 }
 
 pub struct Written {
@@ -66,12 +69,12 @@ pub fn write_file(lake: &Lake, options: &FileOptions) -> Result<Written> {
         "the first page alone takes {:.1} MB: raise --max-mb",
         least as f64 / 1e6 + 0.05
     );
-    let wanted = wanted(&site, &fleet, (&home, &page))?;
+    let [wanted, surplus] = within_ranks(&site, &fleet, wanted(&site, &fleet, (&home, &page))?, options.max_ranks)?;
     let threads = rayon::ThreadPoolBuilder::new().stack_size(query::STACK_BYTES);
     let threads = threads.start_handler(|_| memory::watch_thread(true)).build()?;
     let mut refused = Vec::new();
     let pages = threads.install(|| packed(&site, &wanted, options.max_bytes - least, &mut refused))?;
-    let left_out = left_out(&wanted, pages.len());
+    let left_out = left_out(&wanted, pages.len(), &surplus);
     let html = render::file_document(&File { pages: &pages, left_out: left_out.as_deref(), ..file })?;
     Ok(Written { html, pages: pages.len() + 1, left_out, refused })
 }
@@ -122,15 +125,12 @@ fn wanted(site: &Site, fleet: &Fleet, (home, first): (&Address, &Page)) -> Resul
         }
         if age == 0 {
             wanted.extend(fleet.stragglers.iter().map(|straggler| Address::Trace(straggler.trace_id.clone())));
+            wanted.extend(fleet.waste.iter().map(|finding| Address::Trace(finding.trace_id.clone())));
             wanted
                 .extend(List::ALL.into_iter().flat_map(|list| pages(Address::list(list), fleet::length(fleet, list))));
             let stragglers = fleet.stragglers.iter().take(EARLY_TIMELINES);
-            let stragglers = traces.iter().filter(|trace| stragglers.clone().any(|it| it.trace_id == trace.trace_id));
-            wanted.extend(
-                stragglers
-                    .filter(|trace| timeline::has_events(trace))
-                    .map(|trace| Address::Timeline(trace.trace_id.clone())),
-            );
+            let is_straggler = |&place: &usize| stragglers.clone().any(|it| it.trace_id == traces[place].trace_id);
+            wanted.extend(timelines(&Vec::from_iter((0..traces.len()).filter(is_straggler)), usize::MAX));
             wanted.extend(nights.iter().take(EARLY_TIMELINES).flat_map(|(_, night)| timelines(&night.members, 2)));
         }
         wanted.extend(nights.iter().flat_map(|(_, night)| night.members.iter().map(trace)));
@@ -149,6 +149,25 @@ fn wanted(site: &Site, fleet: &Fleet, (home, first): (&Address, &Page)) -> Resul
     let mut seen: HashSet<_> = [home.clone()].into_iter().collect();
     wanted.retain(|address| seen.insert(address.clone()));
     Ok(wanted)
+}
+
+/// Parts the pages of `most` ranks of each capture from those of its others: the stragglers, and then the first.
+fn within_ranks(site: &Site, fleet: &Fleet, wanted: Vec<Address>, most: usize) -> Result<[Vec<Address>; 2]> {
+    let traces = site.traces()?.iter();
+    let captures: HashMap<_, _> = traces.filter_map(|it| Some((&it.trace_id, it.row.capture_id.as_ref()?))).collect();
+    let mut shown: HashMap<&Text, HashSet<Text>> = HashMap::default();
+    let mut is_shown = |id: &Text| {
+        let Some(ranks) = captures.get(id).map(|capture| shown.entry(capture).or_default()) else { return true };
+        ranks.contains(id) || (ranks.len() < most && ranks.insert(id.clone()))
+    };
+    for straggler in &fleet.stragglers {
+        is_shown(&straggler.trace_id);
+    }
+    let (within, surplus) = wanted.into_iter().partition(|address| match address {
+        Address::Trace(id) | Address::Timeline(id) | Address::Steps(id, _) => is_shown(id),
+        _ => true,
+    });
+    Ok([within, surplus])
 }
 
 /// The first of the wanted pages, as many as fit.
@@ -188,10 +207,10 @@ fn pack(address: &Address, content: &[u8]) -> Result<Packed> {
     Ok(Packed { address: address.clone(), data: base64::engine::general_purpose::STANDARD.encode(encoder.finish()?) })
 }
 
-fn left_out(wanted: &[Address], kept: usize) -> Option<String> {
+fn left_out(wanted: &[Address], kept: usize, surplus: &[Address]) -> Option<String> {
     const KINDS: [&str; 7] = ["traces", "captures", "diffs", "runs", "jobs", "lists", "timelines"];
     let mut counts = [[0_usize; 2]; KINDS.len()];
-    for (place, address) in wanted.iter().enumerate() {
+    for (place, address) in wanted.iter().chain(surplus).enumerate() {
         let kind = match address {
             Address::Trace(_) => 0,
             Address::Capture(_) => 1,
@@ -209,10 +228,14 @@ fn left_out(wanted: &[Address], kept: usize) -> Option<String> {
         .map(|(kind, [missing, all])| format!("{} of {} {kind}", Unit::Count.show(missing), Unit::Count.show(all)))
         .collect();
     (!lacking.is_empty()).then(|| {
+        let limits = [(kept < wanted.len(), "`--max-mb`"), (!surplus.is_empty(), "`--max-ranks`")];
+        let limits: Vec<_> = limits.into_iter().filter(|(is_met, _)| *is_met).map(|(_, flag)| flag).collect();
         format!(
-            "To stay small, this report left out {}, oldest first. Choose with `--run` or `--trace`, \
-             raise `--max-mb`, or use `tracemill serve`.",
-            lacking.join(", ")
+            "To stay small, this report left out {}{}. Choose with `--run` or `--trace`, \
+             raise {}, or use `tracemill serve`.",
+            lacking.join(", "),
+            if kept < wanted.len() { ", oldest first" } else { "" },
+            limits.join(" and ")
         )
     })
 }

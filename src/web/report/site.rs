@@ -63,10 +63,16 @@ impl Site<'_> {
     }
 
     pub fn only_chosen(&self, mut entries: Vec<TraceEntry>) -> Vec<TraceEntry> {
-        if let Some(chosen) = self.chosen {
-            entries.retain(|entry| chosen.binary_search_by(|other| other.trace_id.cmp(&entry.trace_id)).is_ok());
-        }
+        entries.retain(|entry| self.is_chosen(&entry.trace_id));
         entries
+    }
+
+    fn is_chosen(&self, trace_id: &Text) -> bool {
+        self.chosen.is_none_or(|chosen| chosen.binary_search_by(|other| other.trace_id.cmp(trace_id)).is_ok())
+    }
+
+    pub fn member_count(&self, capture_id: &Text) -> Result<usize> {
+        Ok(self.lake.ids_of_capture(capture_id)?.filter(|trace_id| self.is_chosen(trace_id)).count())
     }
 
     /// The traces of a capture, by rank.

@@ -172,6 +172,14 @@ fn a_damaged_gzip_stream_is_partial() {
     compressed[checksum] ^= 1;
     let wrong = read(&compressed);
     assert_eq!((&*wrong.row.status, wrong.trace.ops.len()), ("partial", 2000));
+
+    compressed[checksum] ^= 1;
+    let size = compressed.len() - 4;
+    let wrong_size = [&compressed[..size], &[0; 4]].concat();
+    for (bytes, cause) in [(&compressed[..size], "unexpected end of file"), (&wrong_size[..], "checksum")] {
+        let problems = read(bytes).rows::<crate::analysis::problems::ProblemRow>();
+        assert!(problems.iter().any(|row| row.message.contains(cause)), "{problems:?}");
+    }
 }
 
 #[test]

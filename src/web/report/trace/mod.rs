@@ -63,7 +63,7 @@ pub fn page(site: &Site, id: &Text) -> Result<Page> {
     let unmarked = problems.iter().find(|problem| &*problem.kind == "no_step_marks");
     page.warnings.extend(unmarked.map(|problem| problem.message.to_string()));
     page.warnings.extend(trace.figures.caveats()?.iter().map(|caveat| caveat.sentence(1)));
-    let ranks = entry.row.capture_id.as_ref().map(|id| site.members(id)).transpose()?.map_or(0, |all| all.len());
+    let ranks = entry.row.capture_id.as_ref().map_or(Ok(0), |id| site.member_count(id))?;
     page.actions = actions(trace, ranks);
     let is_server = trace.steps.iter().any(|step| step.phase.is_some());
     let serving = if is_server { Serving::of(&trace.figures)? } else { None };
