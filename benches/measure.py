@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+Command = Sequence[str | Path]
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,17 @@ def default_binary(name: str = "tracemill") -> Path:
     return Path(os.environ.get(name.upper(), target / "release" / name))
 
 
-def run(command: Sequence[str | Path], cores: int | None = None, check: bool = True) -> Cost:
-    """Runs a command on so many cores, or on all."""
+def on_cores(cores: int | None) -> Callable[[], None]:
+    """A `preexec_fn` that holds a child to so many cores, or to all."""
     allowed = sorted(os.sched_getaffinity(0))[-cores if cores else 0 :]
+    return lambda: os.sched_setaffinity(0, allowed)
+
+
+def run(command: Command, cores: int | None = None, check: bool = True) -> Cost:
+    """Runs a command on so many cores, or on all."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as messages:
         start = time.perf_counter()
-        child = subprocess.Popen(
-            command, stdout=output, stderr=messages, preexec_fn=lambda: os.sched_setaffinity(0, allowed)
-        )
+        child = subprocess.Popen(command, stdout=output, stderr=messages, preexec_fn=on_cores(cores))
         _, status, usage = os.wait4(child.pid, 0)
         wall = time.perf_counter() - start
         child.returncode = os.waitstatus_to_exitcode(status)
@@ -52,3 +57,26 @@ def best(costs: Iterable[Cost]) -> Cost:
     rounds = list(costs)
     least = min(rounds, key=lambda cost: cost.cpu)
     return Cost(least.cpu, min(cost.wall for cost in rounds), least.peak_bytes, least.output)
+
+
+@dataclass(frozen=True)
+class Check:
+    """A figure with its target."""
+
+    label: str
+    figure: float
+    most: float = math.inf
+    least: float = 0
+
+
+def print_checks(checks: Iterable[Check]) -> int:
+    """Prints each as it comes, and returns an exit code."""
+    missed = False
+    for check in checks:
+        is_met = check.least <= check.figure <= check.most
+        print(
+            f"{check.label}: {check.figure:.3g} (target {check.least or check.most}){'' if is_met else ' MISSED'}",
+            flush=True,
+        )
+        missed |= not is_met
+    return int(missed)

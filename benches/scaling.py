@@ -15,7 +15,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from measure import Cost, default_binary, run
+from measure import Check, Cost, default_binary, print_checks, run
 
 TINY = ["--layers", "0", "--steps", "1", "--no-memory"]
 RANKS = 8
@@ -80,9 +80,7 @@ def main() -> int:
         ("rerun, in % of the first run", 100 * rerun.wall / large.wall, 2),
         ("parts of one table written for 10 more", rewritten, 2),
     ]
-    for label, figure, target in checks:
-        print(f"{label}: {figure:.3g} (target {target}){'' if figure <= target else ' MISSED'}")
-    return int(any(figure > target for _, figure, target in checks))
+    return print_checks(Check(*check) for check in checks)
 
 
 if __name__ == "__main__":
