@@ -113,7 +113,7 @@ fn the_indexes_lead_to_every_view_file() {
 fn rounds(site: &Site, flags: &str) -> u64 {
     site.convert("--no-publish");
     site.run(&format!("publish lake {flags}"), 0);
-    site.read_json("lake/tracemill.json")["generation"].as_u64().unwrap() - 1
+    site.read_json("lake/tracemill.json")["generation"].as_u64().unwrap()
 }
 
 #[test]

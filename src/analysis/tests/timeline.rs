@@ -283,16 +283,19 @@ fn the_idle_time_of_a_device_is_the_same_among_many() {
             host.push(op(random.choice(["aten::mm", "aten::add", LOADER]).unwrap(), start..start + length));
             if random.u8(..10) == 0 {
                 host.push(launch(index, start + 1..start + 2));
-                let device = random.i64(0..40);
-                work.push((device, kernel("k", index, start + 3..start + 5).with("pid", device).arg("device", device)));
+                work.push((index, start, random.i64(0..40)));
             }
         }
+        // The last device also does the work of those that are left out.
         let of_first = |devices: i64| {
-            let work = work.iter().filter(|(device, _)| *device < devices).map(|(_, event)| event);
-            let events: Vec<_> = host.iter().chain(work).map(|event| Event(event.0.clone())).collect();
+            let work = work.iter().map(|&(index, start, device)| {
+                let device = device.min(devices - 1);
+                kernel("k", index, start + 3..start + 5).with("pid", device).arg("device", device)
+            });
+            let events: Vec<_> = host.iter().map(|event| Event(event.0.clone())).chain(work).collect();
             convert(&events).rows::<IdleRow>().into_iter().filter(|row| row.device < Some(3)).collect::<Vec<_>>()
         };
-        let among_few = of_first(3);
+        let among_few = of_first(4);
         assert!(among_few.iter().any(|row| &*row.cause == "dataloader"));
         assert_eq!(of_first(40), among_few, "seed {seed}");
     }
