@@ -65,6 +65,7 @@ pub fn link(trace: &mut Trace, step_marker: Option<&StepMarker>, rules: &Rules) 
     times::host(trace);
     times::device(trace);
     steps::link(trace, matches!(step_marker, Some(StepMarker::Auto)), rules);
+    steps::report_unmatched(trace, step_marker);
     pauses::find(trace, rules);
     Ok(())
 }

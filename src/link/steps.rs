@@ -2,7 +2,7 @@
 
 use super::completeness;
 use super::iterations::{self, Source};
-use crate::knowledge::Rules;
+use crate::knowledge::{Rules, StepMarker};
 use crate::trace::distortions::UNMARKED_STEPS;
 use crate::trace::{Id, IdVec, Kernel, NameMap, Nanos, Op, OpKind, ProblemKind, Span, Step, StepId, Trace};
 
@@ -13,6 +13,19 @@ pub const NO_STEP_MARKS: ProblemKind = ProblemKind::info(
 
 pub const FOUND_STEPS: ProblemKind =
     ProblemKind::info("found_steps", "The trace has no step marks, and its steps were found by `--step-marker auto`.");
+
+const UNMATCHED_STEP_MARKER: ProblemKind = ProblemKind::warning(
+    "unmatched_step_marker",
+    "`--step-marker` matches no op of the trace, so it has the steps that it would have without the flag.",
+);
+
+pub fn report_unmatched(trace: &mut Trace, step_marker: Option<&StepMarker>) {
+    let Some(marker @ StepMarker::Ops(_)) = step_marker else { return };
+    let needs_no_steps = trace.header.is_helper || trace.header.is_snapshot || trace.is_recording();
+    if !needs_no_steps && !trace.op_sites.iter().any(|site| marker.names(&trace.strings[site.label.name])) {
+        trace.problems.count(&UNMATCHED_STEP_MARKER, 1);
+    }
+}
 
 /// The steps that a format states stand, unless a rule or --step-marker names others.
 pub fn drop_overruled(trace: &mut Trace) {

@@ -298,6 +298,16 @@ fn a_step_marker_numbers_its_steps_from_zero() {
 }
 
 #[test]
+fn a_step_marker_that_matches_nothing_is_a_problem() {
+    let warns = |marker: &str| {
+        let settings = Settings { step_marker: Some(marker.into()), ..Settings::default() };
+        let tables = convert_with(json!({}), &[step(7, 0..100), annotation("decode", 50..60)], &settings);
+        tables.rows::<crate::analysis::problems::ProblemRow>().iter().any(|row| &*row.kind == "unmatched_step_marker")
+    };
+    assert_eq!(["^decode", "^dcode", "auto"].map(warns), [false, true, false]);
+}
+
+#[test]
 fn a_call_tree_a_hundred_thousand_deep_is_fine() {
     const DEPTH: i64 = 100_000;
     let event = |category: &str, level: i64| {

@@ -225,7 +225,14 @@ fn stated_steps_stay_and_are_replaced_only_by_force() {
     ] {
         let plain = convert_bytes(&data(path), &marker(""));
         assert_same(&again(&plain, AS_IT_WAS).unwrap(), &plain, path);
-        assert_same(&again(&plain, Call { marker: Some("fits nothing"), ..AS_IT_WAS }).unwrap(), &plain, path);
+        let unmatched = again(&plain, Call { marker: Some("fits nothing"), ..AS_IT_WAS }).unwrap();
+        assert_same(&unmatched, &convert_bytes(&data(path), &marker("fits nothing")), path);
+        assert_eq!(unmatched.rows::<StepRow>(), plain.rows::<StepRow>(), "{path}");
+        assert_same(
+            &again(&unmatched, Call { earlier: "fits nothing", marker: Some(""), ..AS_IT_WAS }).unwrap(),
+            &plain,
+            path,
+        );
 
         let pattern = &*other_op(&plain);
         let marked = convert_bytes(&data(path), &marker(pattern));
