@@ -27,6 +27,19 @@ pub struct Options {
 }
 
 impl Settings {
+    /// Whether each choice that is made here is the same in `held`.
+    pub fn are_in(&self, held: &Settings) -> bool {
+        let Settings { step_marker, tensor_core_rules, device_peaks, rules } = held;
+        [
+            (&self.step_marker, step_marker),
+            (&self.tensor_core_rules, tensor_core_rules),
+            (&self.device_peaks, device_peaks),
+            (&self.rules, rules),
+        ]
+        .iter()
+        .all(|(given, held)| given.is_none() || given == held)
+    }
+
     pub fn compile(&self) -> Result<Options> {
         let step_marker = self.step_marker.as_deref().map(str::parse).transpose().context("--step-marker")?;
         let mut rules = Rules::default();

@@ -1,4 +1,4 @@
-//! Warns where a call's names would merge jobs or split one, and where its labels do not reach the lake.
+//! Warns where a call's names would merge jobs or split one, and where its labels or options do not reach the lake.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,6 +8,7 @@ use super::labels::PathLabels;
 use super::names::{could_be_trace, has_time, is_only_time, job_of};
 use super::request::Request;
 use super::tasks::{Action, Task};
+use crate::analysis::Settings;
 use crate::lake::{Fate, Inputs, Lake, Recipe};
 use crate::schema::Text;
 use crate::units::count;
@@ -30,7 +31,8 @@ pub fn advice(request: &Request, tasks: &[Task], known: &Inputs) -> Vec<String> 
         numbered(&names),
         dated(&names),
         unlabelled(request, &new),
-        unapplied(request, tasks, known),
+        unapplied_names(request, tasks, known),
+        unapplied_settings(request, tasks, known),
     ];
     lines.into_iter().flatten().collect()
 }
@@ -215,37 +217,53 @@ fn unlabelled(request: &Request, new: &[&Task]) -> Option<String> {
     Some(format!("{flag} does not fit {} of the paths, such as {first}", paths.count() + 1))
 }
 
-/// Unchanged inputs keep the labels that they have.
-fn unapplied(request: &Request, tasks: &[Task], known: &Inputs) -> Option<String> {
+fn unapplied_names(request: &Request, tasks: &[Task], known: &Inputs) -> Option<String> {
     if request.recipe.labels.is_empty() && request.path_labels.is_none() && request.recipe.job_name.is_none() {
         return None;
     }
+    let lacking = unchanged_that_lack(request, tasks, known, |given, held| {
+        let lacks_label = given.labels.iter().any(|(key, value)| held.labels.get(key) != Some(value));
+        lacks_label || (given.job_name.is_some() && given.job_name != held.job_name)
+    })?;
+    Some(format!(
+        "warning: the labels and names given now do not apply to {lacking}. To apply them, pass --force, or use \
+         `tracemill reanalyse` with --label or --job-name"
+    ))
+}
+
+fn unapplied_settings(request: &Request, tasks: &[Task], known: &Inputs) -> Option<String> {
+    if request.recipe.settings == Settings::default() {
+        return None;
+    }
+    let lacking = unchanged_that_lack(request, tasks, known, |given, held| !given.settings.are_in(&held.settings))?;
+    Some(format!(
+        "warning: the rules, peaks or step marker given now do not apply to {lacking}. To apply them, pass --force, \
+         or give them to `tracemill reanalyse`"
+    ))
+}
+
+/// Unchanged inputs keep the recipe that they have. `lacks` gets the call's recipe, then that one.
+fn unchanged_that_lack(
+    request: &Request,
+    tasks: &[Task],
+    known: &Inputs,
+    lacks: impl Fn(&Recipe, &Recipe) -> bool,
+) -> Option<String> {
     let mut lake = None;
-    let mut lacks_names = |task: &Task| {
+    let mut is_lacking = |task: &Task| {
         let (record, given) = (known.get(&task.input.location.to_string())?, request.recipe_for(task.input));
-        let lacks = |recipe: &str| {
-            Recipe::parse(recipe).is_ok_and(|held| {
-                let lacks_label = given.labels.iter().any(|(key, value)| held.labels.get(key) != Some(value));
-                lacks_label || (given.job_name.is_some() && given.job_name != held.job_name)
-            })
-        };
+        let lacks = |recipe: &str| Recipe::parse(recipe).is_ok_and(|held| lacks(&given, &held));
         if !lacks(&record.recipe) {
             return None;
         }
-        // `reanalyse` can have changed them since.
+        // `reanalyse` can have changed it since.
         let lake = lake.get_or_insert_with(|| Lake::open(&request.lake).ok());
         let trace = lake.as_ref().and_then(|lake| lake.record(record.trace_ids.first()?).ok()?);
         Some(trace.and_then(|trace| trace.recipe.as_deref()).is_none_or(lacks))
     };
     let unchanged = tasks.iter().filter(|task| task.action == Action::Unchanged);
-    let lacking = unchanged.filter(|task| lacks_names(task) == Some(true)).count();
-    (lacking > 0).then(|| {
-        format!(
-            "warning: the labels and names given now do not apply to {}. To apply them, pass --force, or use \
-             `tracemill reanalyse` with --label or --job-name",
-            count(lacking, "unchanged trace")
-        )
-    })
+    let lacking = unchanged.filter(|task| is_lacking(task) == Some(true)).count();
+    (lacking > 0).then(|| count(lacking, "unchanged trace"))
 }
 
 #[cfg(test)]

@@ -4,10 +4,14 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use super::output;
 use crate::analysis::Settings;
+use crate::lake::{self, Recipe};
+use crate::trace::Status;
+use crate::units::count;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Figures")]
@@ -41,6 +45,30 @@ impl SettingsFlags {
             rules: self.rules.as_ref().map(read).transpose()?,
         })
     }
+}
+
+/// For a command that shows the figures of a lake, which are those of the options that it was written with.
+pub fn check_against_lake(settings: &Settings, lake: &Path) -> Result<()> {
+    ensure!(settings.step_marker.is_none(), "a lake's steps are fixed: give --step-marker to `reanalyse`");
+    if *settings == Settings::default() {
+        return Ok(());
+    }
+    let lacking = lake::retrying(lake, |lake| {
+        let mut lacking = 0_usize;
+        for entry in lake.traces()?.iter().filter(|entry| &*entry.row.status != Status::Failed.as_str()) {
+            let held = lake.record(&entry.trace_id)?.and_then(|record| record.recipe.as_deref()).map(Recipe::parse);
+            lacking += usize::from(held.transpose()?.is_none_or(|held| !settings.are_in(&held.settings)));
+        }
+        Ok(lacking)
+    })?;
+    if lacking > 0 {
+        output::message(format_args!(
+            "warning: the rules or peaks given now do not apply to {} in the lake. To apply them, give them to \
+             `tracemill reanalyse`",
+            count(lacking, "trace")
+        ));
+    }
+    Ok(())
 }
 
 /// Reads UTF-8, or UTF-16 with a byte-order mark, as Windows PowerShell writes it.

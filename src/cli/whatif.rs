@@ -8,8 +8,7 @@ use super::exit::Exit;
 use super::output;
 use super::screen::{self, Holds, Screen};
 use super::selection::SelectionFlags;
-use super::settings::SettingsFlags;
-use crate::analysis::Settings;
+use super::settings::{SettingsFlags, check_against_lake};
 use crate::analysis::whatif::{Cause, Scenario};
 use crate::figures::whatif::{Answer, CauseGain, Subjects};
 use crate::lake;
@@ -73,8 +72,7 @@ pub fn run(flags: Flags) -> Result<Exit> {
     change.without.dedup();
     let scenarios = Answer::scenarios(&change);
     let Subjects { captures, failures } = if lake::is_lake(input) {
-        let Settings { step_marker, .. } = settings;
-        ensure!(step_marker.is_none(), "a lake's steps are fixed: give --step-marker to `reanalyse`");
+        check_against_lake(&settings, input)?;
         lake::retrying(input, |lake| Subjects::of_lake(lake, &selection, &scenarios))?
     } else {
         ensure!(

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::site::Site;
 use crate::support::{convert, project, rows, stderr};
 
 #[test]
@@ -47,6 +48,19 @@ fn a_file_of_rules_changes_what_a_name_means() {
     run("[op_kinds]\nannotation DataLoader").success();
     assert_eq!(loaders(), 0);
     assert!(stderr(run("[op_kinds]\nloader Data").code(2)).contains("--rules: line 2: a rule is `dataloader`, "));
+}
+
+#[test]
+fn rules_that_a_lake_was_written_without_get_a_warning() {
+    let site = Site::new();
+    tracegen::Spec::tiny().write_capture(site.path("in")).unwrap();
+    site.write("rules.txt", "[op_kinds]\nannotation DataLoader");
+    site.convert("");
+    let warns = |line| stderr(site.command(&format!("{line} --rules rules.txt")).assert().success()).contains("to 1 ");
+    let lines = ["convert in -o lake", "summary lake", "whatif lake"];
+    assert_eq!(lines.map(warns), [true; 3]);
+    site.command("reanalyse lake --rules rules.txt").assert().success();
+    assert_eq!(lines.map(warns), [false; 3]);
 }
 
 #[test]

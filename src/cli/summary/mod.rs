@@ -18,7 +18,7 @@ use super::exit::Exit;
 use super::output;
 use super::screen::{self, Screen};
 use super::selection::SelectionFlags;
-use super::settings::SettingsFlags;
+use super::settings::{SettingsFlags, check_against_lake};
 use crate::analysis::Settings;
 use crate::batch::{self, Failure, Progress, Recipe, Request, TableSet};
 use crate::figures::arrivals::has_status;
@@ -90,7 +90,7 @@ pub fn run(flags: Flags) -> Result<Exit> {
     let (input, top) = (&flags.input, usize::from(flags.top));
     let (selection, settings) = (Selection::from(flags.selection), flags.settings.resolve()?);
     let (summary, exit) = if lake::is_lake(input) {
-        ensure!(settings.step_marker.is_none(), "a lake's steps are fixed: give --step-marker to `convert --force`");
+        check_against_lake(&settings, input)?;
         (lake::retrying(input, |lake| of_lake(lake, &selection, true, top))?, Exit::Done)
     } else if matches!(Location::parse(input)?.stat()?, Some(Kind::Folder)) {
         through_a_lake(input, settings, &selection, top)?
