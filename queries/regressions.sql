@@ -18,17 +18,21 @@
 -- param min_history BIGINT = 5 -- The fewest earlier captures that a job needs.
 -- param max_history BIGINT = 30 -- The most earlier captures that count.
 -- empty without judged: No job has a history yet. It takes 5 earlier, comparable captures (`min_history`).
+-- empty without recent: No job with a history has a capture since then (`since`).
 -- empty: No job with a history regressed.
 -- with history
 -- stepwise
 WITH judged AS (
     SELECT v.job, v.run, v.capture_id, v.started_at, v.line, v.step_ns, v.history, v.median_ns, v.spread_ns, v.change,
            v.regressed, v.previous_run, v.slower_phase, v.phase_change
-    FROM capture_verdicts v CROSS JOIN params p
-    WHERE v.is_latest AND v.regressed IS NOT NULL AND (p.since IS NULL OR v.started_at >= p.since)
+    FROM capture_verdicts v
+    WHERE v.is_latest AND v.regressed IS NOT NULL
+),
+recent AS (
+    SELECT j.* FROM judged j CROSS JOIN params p WHERE p.since IS NULL OR j.started_at >= p.since
 ),
 flagged AS (
-    SELECT * FROM judged WHERE regressed
+    SELECT * FROM recent WHERE regressed
 ),
 -- Age 0 is the newest capture, and the rest is its history.
 compared AS (

@@ -81,6 +81,7 @@ fn a_wrong_call_says_what_would_be_right() {
         (&["SELECT nothing FROM steps"], "nothing"),
         (&["SELECT run, max(step) FROM steps"], "`run` must be in GROUP BY"),
         (&["SELECT mad(step) FROM steps"], "--engine duckdb"),
+        (&["SELECT job, mad(step) FROM steps GROUP BY job"], "does not run `mad`"),
         (&["missing.sql"], "cannot read missing.sql"),
         (&["--fail-if-rows"], "then a query"),
     ] {

@@ -35,6 +35,8 @@ fn slowed_jobs_are_flagged_with_their_op_and_the_others_are_not() {
     }
     assert!(found >= 4, "{flagged}");
     tracemill().arg("query").arg(&lake).args(["regressions", "--fail-if-rows"]).assert().code(3);
+    let none = tracemill().arg("query").arg(&lake).args(["regressions", "--param", "since=2200-01-01"]).assert();
+    assert!(crate::support::stderr(none.success()).contains("has a capture since then"));
 }
 
 /// One night of a job: a step of so many microseconds, which one op fills.

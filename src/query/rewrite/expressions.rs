@@ -30,7 +30,11 @@ pub fn condition(rows: &mut Rows, expr: &Expr) -> Result<Term> {
 }
 
 fn call<'a>(rows: &mut Rows, name: &str, args: impl IntoIterator<Item = &'a Expr>) -> Result<Term> {
-    terms(rows, args).and_then(|args| functions::call(rows, name, &args))
+    match terms(rows, args) {
+        // Otherwise its argument would be blamed for not being in GROUP BY.
+        Err(_) if syntax::aggregates_only_in_duckdb(name) => Err(refusal(format_args!("`{name}`"))),
+        args => functions::call(rows, name, &args?),
+    }
 }
 
 fn negated_if(negated: bool, term: Term) -> Term {

@@ -15,6 +15,13 @@ const AGGREGATES: &str = "any_value arg_max arg_min array_agg avg corr count cov
     group_concat last list listagg max max_by mean median min min_by quantile_cont quantile_disc stddev stddev_samp \
     stdev stdev_samp string_agg sum total var var_samp variance";
 
+/// DuckDB's other aggregates, which are not rewritten.
+const OTHER_AGGREGATES: &str = "approx_count_distinct approx_quantile approx_top_k arbitrary arg_max_null \
+    arg_min_null argmax argmin bit_and bit_or bit_xor bitstring_agg bool_and bool_or count_if countif entropy favg \
+    fsum geomean geometric_mean histogram histogram_exact kahan_sum kurtosis kurtosis_pop mad mode product quantile \
+    regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope regr_sxx regr_sxy regr_syy reservoir_quantile \
+    sem skewness stddev_pop sumkahan var_pop wavg weighted_avg";
+
 struct Walk<F> {
     visit: F,
     /// How deep the walk is in a part that it leaves alone.
@@ -132,6 +139,10 @@ pub fn is_call_of(expr: &Expr, name: &str) -> bool {
 
 pub fn aggregates(name: &str) -> bool {
     AGGREGATES.split(' ').any(|known| known == name)
+}
+
+pub fn aggregates_only_in_duckdb(name: &str) -> bool {
+    OTHER_AGGREGATES.split(' ').any(|known| known == name)
 }
 
 pub fn is_aggregate(expr: &Expr) -> bool {
