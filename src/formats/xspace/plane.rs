@@ -90,7 +90,7 @@ impl<'a> Stats<'a> {
     }
 
     /// Of several stats with one name, the first stays.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, name: Cow<'a, str>, value: StatValue<'a>) {
         if self.all.len() < MOST_STATS && self.get(&name).is_none() {
             self.present |= bit(&name);
@@ -286,7 +286,9 @@ impl<'a> Plane<'a> {
 
     #[inline(always)]
     fn add_stat(&self, stat: Value<'a>, stats: &mut Stats<'a>) {
-        if let Some((name, value)) = stat.message().and_then(|stat| self.stat(stat)) {
+        if let Some(stat) = stat.message()
+            && let Some((name, value)) = self.stat(stat)
+        {
             stats.add(name, value);
         }
     }

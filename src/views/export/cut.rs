@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{BooleanArray, Int64Array, RecordBatch};
+use arrow_array::{Array, BooleanArray, Int64Array, RecordBatch};
+use arrow_buffer::BooleanBuffer;
 
 use crate::analysis::steps::StepRow;
 use crate::schema::{Projection, Row, RowFilter, Source, Text, read_column};
@@ -178,15 +179,16 @@ impl RowFilter for Filter {
         let starts = column("start_ns").context("the column start_ns is missing")?;
         let nulls = Int64Array::new_null(batch.num_rows());
         let [durations, steps] = ["duration_ns", "step"].map(|name| column(name).unwrap_or(&nulls));
-        let mut phases = match self.rule {
-            Belongs::Anywhere => read_column::<Option<Text>>(EventRow::TABLE, batch, "phase")?,
-            _ => Default::default(),
+        let phases: Vec<_> = match self.rule {
+            Belongs::Anywhere => read_column::<Option<Text>>(EventRow::TABLE, batch, "phase")?.collect(),
+            _ => Vec::new(),
         };
-        let keeps = |((&start, length), step): ((&i64, Option<i64>), Option<i64>)| {
-            let (span, is_in_step) =
-                (Span::at(start, length.unwrap_or(0)), step.map(|it| Some(it) == self.bounds.step));
-            phases.next().flatten().as_deref() == Some("M") || self.takes(span, is_in_step)
+        let keeps = |row| {
+            let [length, step] = [durations, steps].map(|array| array.is_valid(row).then(|| array.value(row)));
+            let span = Span::at(starts.value(row), length.unwrap_or(0));
+            let names_a_track = phases.get(row).is_some_and(|phase| phase.as_deref() == Some("M"));
+            names_a_track || self.takes(span, step.map(|it| Some(it) == self.bounds.step))
         };
-        Ok(starts.values().iter().zip(durations).zip(steps).map(keeps).collect())
+        Ok(BooleanBuffer::collect_bool(batch.num_rows(), keeps).into())
     }
 }
