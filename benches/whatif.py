@@ -23,7 +23,7 @@ from typing import Any
 
 from measure import default_binary, run
 
-BOUND_BY = {"host": ["--host-time=12"], "device": [], "network": ["--network-time=20"]}
+BOUND_BY = {"host": ["--host-time=100"], "device": [], "network": ["--network-time=20"]}
 FAULTS = ["slow op", "straggler", "slow loader"]
 SLOWED_OPS = ["aten::mm", "aten::addmm", "aten::gelu", "aten::native_layer_norm"]
 # A job that never synchronizes takes a few steps to reach the pace of a long run.

@@ -17,8 +17,8 @@ use crate::views::{Cut, Edge};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tracemill export lake ID -o whole.json.gz
-  tracemill export lake ID --step 12 -o step12.json
-  tracemill export lake RANK0_ID RANK1_ID --align --start 1s --end 1s500ms -o ranks.json")]
+  tracemill export lake ID --step 3 -o step3.json
+  tracemill export lake RANK0_ID RANK1_ID --align --start 100ms --end 150ms -o ranks.json")]
 pub struct Flags {
     /// The lake
     lake: PathBuf,

@@ -54,7 +54,10 @@ pub enum Grain {
 /// The columns that the lake puts in front of a summary table's own. An event table gets the first alone.
 static KEY_COLUMNS: [Column; 5] = [
     Column::of::<Text>("trace_id", "The trace that the row belongs to."),
-    Column::of::<Text>("job", "The label `job`, else the run without its dates and times."),
+    Column::of::<Text>(
+        "job",
+        "What `--job-name` builds, else the label `job`, else the run without its dates and times.",
+    ),
     Column::of::<Text>("run", "The trace's folder, relative to the root."),
     Column::of::<Option<i64>>("rank", "The rank in a distributed job."),
     Column::of::<Option<Timestamp>>("started_at", "When the trace began."),

@@ -51,7 +51,7 @@ table! {
         tensor_core_ratio: Option<f64>,
         /// The most that was allocated on one device; on the CPU if no other device has records.
         peak_memory_bytes: Option<i64>,
-        /// The release that converted it.
+        /// The release that last converted or reanalysed it.
         converter_version: Text,
         /// The trace's header, as a JSON object.
         metadata: Option<Text>,
@@ -67,7 +67,7 @@ table! {
         kernel_ns: Option<i64>,
         /// The part of `kernel_ns` on Tensor Cores.
         tensor_core_ns: Option<i64>,
-        /// False if it was converted with `--tables summary`.
+        /// False after `--tables summary` or `remove --events-only`.
         has_event_tables: Option<bool>,
         /// The part of `kernel_ns` that is not communication.
         compute_kernel_ns: Option<i64>,

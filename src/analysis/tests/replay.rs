@@ -246,7 +246,7 @@ fn what_cannot_be_replayed_says_why() {
 
 #[test]
 fn generated_pairs_are_predicted_within_two_percent() {
-    let paces = [(1.0, 1.0, 1), (12.0, 1.0, 1), (1.0, 20.0, 2)];
+    let paces = [(1.0, 1.0, 1), (60.0, 1.0, 1), (1.0, 20.0, 2)];
     for (seed, ((host_time, network_time, ranks), reads_loss)) in
         (0..6).zip(paces.into_iter().cycle().zip([true, false].into_iter().cycle()))
     {
