@@ -33,6 +33,7 @@ def main() -> int:
         parser.error(f"{lake} holds no table")
 
     settings = {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+    settings["spark.ui.showConsoleProgress"] = "false"
     spark = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
     spark.sparkContext.setLogLevel("ERROR")
 
