@@ -1,5 +1,6 @@
 //! Declares the flags that change a trace's figures, for all commands that read traces.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::output;
 use crate::analysis::Settings;
-use crate::lake::{self, Recipe};
+use crate::figures::arrivals::has_status;
+use crate::lake::{self, Lake, Recipe, TraceEntry};
 use crate::trace::Status;
 use crate::units::count;
 
@@ -48,23 +50,32 @@ impl SettingsFlags {
 }
 
 /// For a command that shows the figures of a lake, which are those of the options that it was written with.
-pub fn check_against_lake(settings: &Settings, lake: &Path) -> Result<()> {
+/// `chosen` gives the traces that it shows, or `None` for all.
+pub fn check_against_lake(
+    settings: &Settings,
+    lake: &Path,
+    chosen: impl Fn(&Lake) -> Result<Option<Vec<TraceEntry>>>,
+) -> Result<()> {
     ensure!(settings.step_marker.is_none(), "a lake's steps are fixed: give --step-marker to `reanalyse`");
     if *settings == Settings::default() {
         return Ok(());
     }
+    settings.compile()?;
     let lacking = lake::retrying(lake, |lake| {
-        let mut lacking = 0_usize;
-        for entry in lake.traces()?.iter().filter(|entry| &*entry.row.status != Status::Failed.as_str()) {
+        let (chosen, mut lacking) = (chosen(lake)?, BTreeSet::new());
+        let entries = chosen.as_deref().map_or_else(|| lake.traces(), Ok)?;
+        for entry in entries.iter().filter(|entry| !has_status(entry, Status::Failed)) {
             let held = lake.record(&entry.trace_id)?.and_then(|record| record.recipe.as_deref()).map(Recipe::parse);
-            lacking += usize::from(held.transpose()?.is_none_or(|held| !settings.are_in(&held.settings)));
+            if held.transpose()?.is_none_or(|held| !settings.are_in(&held.settings)) {
+                lacking.insert(entry.trace_id.clone());
+            }
         }
-        Ok(lacking)
+        Ok(lacking.len())
     })?;
     if lacking > 0 {
         output::message(format_args!(
-            "warning: the rules or peaks given now do not apply to {} in the lake. To apply them, give them to \
-             `tracemill reanalyse`",
+            "warning: the rules or peaks given now do not apply to the figures of {} in the lake. To apply them, give \
+             them to `tracemill reanalyse` or, for a trace without event tables, to `convert --force`",
             count(lacking, "trace")
         ));
     }

@@ -72,7 +72,7 @@ pub fn run(flags: Flags) -> Result<Exit> {
     change.without.dedup();
     let scenarios = Answer::scenarios(&change);
     let Subjects { captures, failures } = if lake::is_lake(input) {
-        check_against_lake(&settings, input)?;
+        check_against_lake(&settings, input, |lake| selection.entries(lake))?;
         lake::retrying(input, |lake| Subjects::of_lake(lake, &selection, &scenarios))?
     } else {
         ensure!(

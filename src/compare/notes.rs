@@ -58,6 +58,9 @@ fn lacks((profile, means): Compared, (other_profile, other_means): Compared) -> 
             count(profile.steps(), "step")
         ));
     }
+    if profile.has_unmatched_marker {
+        lacks.push("has a trace in which --step-marker matches no op, and which keeps its own steps".into());
+    }
     if profile.lacks_step_markers {
         lacks.push("has a trace without step markers, which counts as one step".into());
     }

@@ -12,9 +12,11 @@ use crate::analysis::graphs::ops::GraphOpRow;
 use crate::analysis::graphs::replayed::ReplayedKernelRow;
 use crate::analysis::kernel_stats::KernelStatRow;
 use crate::analysis::op_stats::OpShapeStatRow;
+use crate::analysis::problems::ProblemRow;
 use crate::analysis::steps::StepRow;
 use crate::figures::step::parts_of;
 use crate::lake::TraceEntry;
+use crate::link::UNMATCHED_STEP_MARKER;
 use crate::schema::{Source, Text, select};
 use crate::tables::events::{KernelRow, OpRow};
 use crate::tables::traces::TraceRow;
@@ -119,6 +121,7 @@ pub struct Profile {
     /// A trace without a rank goes by its worker.
     pub(super) ranks: BTreeSet<Result<i64, Text>>,
     pub(super) lacks_step_markers: bool,
+    pub(super) has_unmatched_marker: bool,
     /// The time before each of a server's decode steps.
     pub(super) gaps: Vec<i64>,
     /// The calls of kernels, copies and memsets inside graphs, and those of them that were matched to a recording.
@@ -151,6 +154,8 @@ impl Profile {
         let before = self.traces;
         self.add(trace)?;
         if self.traces > before {
+            let problems = trace.rows::<ProblemRow>()?;
+            self.has_unmatched_marker |= problems.iter().any(|row| &*row.kind == UNMATCHED_STEP_MARKER.name);
             self.jobs.insert(entry.job.clone());
             self.ranks.insert(entry.rank.ok_or_else(|| entry.row.worker.clone()));
         }

@@ -25,7 +25,7 @@ mod unfinished;
 
 use anyhow::{Result, ensure};
 
-pub use self::steps::{FOUND_STEPS, NO_STEP_MARKS};
+pub use self::steps::{FOUND_STEPS, NO_STEP_MARKS, UNMATCHED_STEP_MARKER};
 pub use self::undo::undo;
 use crate::knowledge::{Rules, StepMarker};
 use crate::trace::{Span, Trace};

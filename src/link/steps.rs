@@ -14,7 +14,7 @@ pub const NO_STEP_MARKS: ProblemKind = ProblemKind::info(
 pub const FOUND_STEPS: ProblemKind =
     ProblemKind::info("found_steps", "The trace has no step marks, and its steps were found by `--step-marker auto`.");
 
-const UNMATCHED_STEP_MARKER: ProblemKind = ProblemKind::warning(
+pub const UNMATCHED_STEP_MARKER: ProblemKind = ProblemKind::warning(
     "unmatched_step_marker",
     "`--step-marker` matches no op of the trace, so it has the steps that it would have without the flag.",
 );

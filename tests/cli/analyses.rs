@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::site::Site;
-use crate::support::{convert, project, rows, stderr};
+use crate::support::{convert, project, rows, stderr, stdout};
 
 #[test]
 fn the_recorded_job_with_a_sleeping_rank_names_it() {
@@ -53,14 +53,34 @@ fn a_file_of_rules_changes_what_a_name_means() {
 #[test]
 fn rules_that_a_lake_was_written_without_get_a_warning() {
     let site = Site::new();
-    tracegen::Spec::tiny().write_capture(site.path("in")).unwrap();
+    for run in ["in/a", "in/b"] {
+        tracegen::Spec::tiny().write_capture(site.path(run)).unwrap();
+    }
     site.write("rules.txt", "[op_kinds]\nannotation DataLoader");
     site.convert("");
-    let warns = |line| stderr(site.command(&format!("{line} --rules rules.txt")).assert().success()).contains("to 1 ");
-    let lines = ["convert in -o lake", "summary lake", "whatif lake"];
-    assert_eq!(lines.map(warns), [true; 3]);
-    site.command("reanalyse lake --rules rules.txt").assert().success();
-    assert_eq!(lines.map(warns), [false; 3]);
+    let warns =
+        |line| stderr(site.command(&format!("{line} --rules rules.txt")).assert().success()).contains("do not apply");
+    let lines = ["convert in -o lake", "summary lake --run a", "whatif lake --run a", "diff --lake lake a a"];
+    assert_eq!(lines.map(warns), [true; 4]);
+    site.command("reanalyse lake --run a --rules rules.txt").assert().success();
+    assert_eq!(lines.map(warns), [true, false, false, false]);
+    site.command("reanalyse lake --run b --rules rules.txt").assert().success();
+    assert!(!warns(lines[0]));
+    site.write("rules.txt", "[bad");
+    site.command("summary lake --rules rules.txt").assert().code(2);
+}
+
+#[test]
+fn every_command_tells_of_a_step_marker_that_matches_nothing() {
+    let site = Site::new();
+    tracegen::Spec::tiny().write_capture(site.path("in")).unwrap();
+    for line in ["summary in", "whatif in", "diff in in"] {
+        let tells = |marker| {
+            let command = format!("{line} --format json --step-marker {marker}");
+            stdout(site.command(&command).assert().success()).contains("matches no op")
+        };
+        assert_eq!(["Profiler", "Porfiler"].map(tells), [false, true], "{line}");
+    }
 }
 
 #[test]

@@ -13,11 +13,11 @@ use super::exit::Exit;
 use super::output;
 use super::screen::Screen;
 use super::selection::FilterFlags;
-use super::settings::SettingsFlags;
+use super::settings::{SettingsFlags, check_against_lake};
 use crate::analysis::Settings;
 use crate::batch;
 use crate::compare::{Diff, Profile, is_within};
-use crate::lake::{self, Lake};
+use crate::lake::{self, Lake, TraceEntry};
 use crate::selection::Selection;
 use crate::units;
 
@@ -135,10 +135,15 @@ pub fn run(flags: Flags) -> Result<Exit> {
     let settings = flags.settings.resolve()?;
     let filters = Selection { must_match: true, ..flags.filters.clone().into() };
     let (base, new) = match &flags.lake {
-        Some(lake) => lake::retrying(lake, |lake| {
-            let side = |name| in_lake(lake, name, &filters, flags.skip_steps);
-            Ok((side(&base_name)?, side(&new_name)?))
-        })?,
+        Some(lake) => {
+            let entries = |lake: &Lake, name: &str| filters.narrow(lake, Selection::run_or_trace(lake, name)?);
+            let both = |lake: &Lake| Ok(Some([entries(lake, &base_name)?, entries(lake, &new_name)?].concat()));
+            check_against_lake(&settings, lake, both)?;
+            lake::retrying(lake, |lake| {
+                let side = |name| in_lake(lake, entries(lake, name)?, flags.skip_steps);
+                Ok((side(&base_name)?, side(&new_name)?))
+            })?
+        }
         None => {
             ensure!(filters.is_all(), "--job, --label and --until choose within a lake: add `--lake`");
             let mut side = |path| in_files(path, &settings, flags.skip_steps, &mut any_failed);
@@ -191,9 +196,9 @@ fn is_over(limit: Limit, diff: &Diff, flags: &Flags) -> Result<bool> {
     Ok(limit.is_passed_by(base_ns, change_ns) && !is_noise)
 }
 
-fn in_lake(lake: &Lake, name: &str, filters: &Selection, skipped_steps: usize) -> Result<Profile> {
+fn in_lake(lake: &Lake, entries: Vec<TraceEntry>, skipped_steps: usize) -> Result<Profile> {
     let mut profile = Profile::skipping(skipped_steps);
-    for entry in filters.narrow(lake, Selection::run_or_trace(lake, name)?)? {
+    for entry in entries {
         profile.add_entry(&entry, &lake.trace(&entry.trace_id)?)?;
     }
     Ok(profile)

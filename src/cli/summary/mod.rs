@@ -90,7 +90,7 @@ pub fn run(flags: Flags) -> Result<Exit> {
     let (input, top) = (&flags.input, usize::from(flags.top));
     let (selection, settings) = (Selection::from(flags.selection), flags.settings.resolve()?);
     let (summary, exit) = if lake::is_lake(input) {
-        check_against_lake(&settings, input)?;
+        check_against_lake(&settings, input, |lake| selection.entries(lake))?;
         (lake::retrying(input, |lake| of_lake(lake, &selection, true, top))?, Exit::Done)
     } else if matches!(Location::parse(input)?.stat()?, Some(Kind::Folder)) {
         through_a_lake(input, settings, &selection, top)?

@@ -11,6 +11,7 @@ use crate::analysis::collectives::CollectiveRow;
 use crate::analysis::ranks::Member;
 use crate::analysis::whatif::{self, Cause, Outcome, Prediction, Scenario, StepTime, Work};
 use crate::figures::arrivals::has_status;
+use crate::link::UNMATCHED_STEP_MARKER;
 use crate::schema::{Row, Text};
 use crate::trace::{Nanos, Status, share};
 use crate::units::time;
@@ -121,6 +122,7 @@ impl Answer {
         let inflation = replayable().filter_map(|subject| subject.inflation).max();
         let jobs: BTreeSet<_> = counted.iter().map(|subject| &subject.entry.job).collect();
         let mixed = (jobs.len() > 1).then(|| format!("The steps of {} differently named jobs are pooled.", jobs.len()));
+        let unmatched = all().any(|subject| subject.has_unmatched_marker).then(|| UNMATCHED_STEP_MARKER.message.into());
         let left_out = all().filter_map(|Subject { entry, model, .. }| {
             let reason = model.as_ref().err()?.clone();
             Some(LeftOut { trace_id: entry.trace_id.clone(), source: entry.row.source.clone(), reason })
@@ -140,7 +142,7 @@ impl Answer {
             capture_count: captures.len(),
             trace_count: counted.len(),
             step_count: measured.count,
-            notes: mixed.into_iter().collect(),
+            notes: mixed.into_iter().chain(unmatched).collect(),
             left_out: left_out.collect(),
         };
         let (mut pool, scenarios) = (Pool::default(), Self::scenarios(change));

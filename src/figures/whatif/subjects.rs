@@ -11,6 +11,7 @@ use crate::batch::{self, Failure};
 use crate::figures::arrivals::has_status;
 use crate::knowledge::Rules;
 use crate::lake::{Lake, TraceEntry};
+use crate::link::UNMATCHED_STEP_MARKER;
 use crate::schema::Rows;
 use crate::selection::Selection;
 use crate::tables::TraceTables;
@@ -22,6 +23,7 @@ pub struct Subject {
     /// Else why it cannot be replayed.
     pub model: Result<Model, String>,
     pub inflation: Option<Inflation>,
+    pub has_unmatched_marker: bool,
 }
 
 pub struct Subjects {
@@ -35,7 +37,14 @@ impl Subject {
         let model = Model::new(&tables.trace, rules, scenarios).map_err(String::from);
         // A lake's figures can be those of an earlier release.
         (entry.row.step_sum_ns, entry.row.complete_steps) = (tables.row.step_sum_ns, tables.row.complete_steps);
-        Subject { entry, summaries: tables.summaries().to_vec(), model, inflation: Inflation::of(&tables.trace) }
+        let has_unmatched_marker = tables.trace.problems.iter().any(|problem| *problem.kind == UNMATCHED_STEP_MARKER);
+        Subject {
+            entry,
+            summaries: tables.summaries().to_vec(),
+            model,
+            inflation: Inflation::of(&tables.trace),
+            has_unmatched_marker,
+        }
     }
 }
 
@@ -64,8 +73,13 @@ impl Subjects {
         }
         let subject = |entry: &TraceEntry| {
             let replayed = |tables: &TraceTables, rules: &Rules| Subject::new(entry.clone(), tables, rules, scenarios);
-            let kept =
-                |reason| Subject { entry: entry.clone(), summaries: Vec::new(), model: Err(reason), inflation: None };
+            let kept = |reason| Subject {
+                entry: entry.clone(),
+                summaries: Vec::new(),
+                model: Err(reason),
+                inflation: None,
+                has_unmatched_marker: false,
+            };
             Ok(batch::with_restored(lake, entry, replayed)?.unwrap_or_else(kept))
         };
         let subjects = entries.into_iter().map(subject).collect::<Result<_>>()?;
