@@ -61,6 +61,12 @@ impl<'b> Builder<'b> {
         Ok(())
     }
 
+    /// Where only the sums are wanted, one kernel is kept, to show that a device had work.
+    #[inline]
+    pub fn keeps_kernel(&self) -> bool {
+        self.keeps_events || self.trace.kernels.is_empty()
+    }
+
     /// Puts a whole line in `events`.
     pub fn keep_line<'a>(&mut self, plane: &Plane<'a>, line: &Line<'a>) -> Result<(), ReadError> {
         if !self.keeps_events {

@@ -54,7 +54,7 @@ impl Gpus<'_, '_> {
                     return Ok(());
                 };
                 let step = self.steps.of_event(&event.stats);
-                if builder.keeps_events || builder.trace.kernels.is_empty() {
+                if builder.keeps_kernel() {
                     let in_columns = ["correlation_id", "group_id"];
                     let label = builder.label(&event.metadata.name, kernel_category(kind), &event.stats, &in_columns);
                     let (device, stream) = (Some(device).into(), Some(line.id).into());

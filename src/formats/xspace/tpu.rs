@@ -207,7 +207,7 @@ impl Tpus<'_, '_> {
                 self.ops.add(op, run.device_span, &counted, &mut builder.meter)?;
             }
             let span = picos(run.device_span.start.saturating_add(shift), run.device_span.duration())?;
-            if builder.keeps_events || builder.trace.kernels.is_empty() {
+            if builder.keeps_kernel() {
                 add_event(&Timed { span, ..*run }, instruction, child_time > 0, core.device, builder);
                 builder.meter.track(&builder.trace)?;
             }

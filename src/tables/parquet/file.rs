@@ -31,9 +31,11 @@ impl<W: Write + Send> FileWriter<W> {
         let found = known().get(table.name).cloned();
         let (schema, properties) = match found {
             Some(found) => found,
-            None => describe(table, concat!("tracemill version ", env!("CARGO_PKG_VERSION")))?,
+            None => {
+                let described = describe(table, concat!("tracemill version ", env!("CARGO_PKG_VERSION")))?;
+                known().entry(table.name).or_insert(described).clone()
+            }
         };
-        known().insert(table.name, (schema.clone(), properties.clone()));
         Ok(FileWriter { table, writer: SerializedFileWriter::new(file, schema.root_schema_ptr(), properties)?, schema })
     }
 
